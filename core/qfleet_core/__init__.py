@@ -1,0 +1,1 @@
+"""What every role shares: config, records, networks and policies."""

@@ -1,0 +1,340 @@
+"""Every setting of a run: frozen, and validated once.
+
+The docstring under each key is its line in docs/configuration.md.
+"""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
+
+
+def _refuse_bool(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+_Int = Annotated[int, BeforeValidator(_refuse_bool), Field(lt=2**62)]
+_Float = Annotated[float, BeforeValidator(_refuse_bool)]
+Count = Annotated[_Int, Field(ge=1)]
+Natural = Annotated[_Int, Field(ge=0)]
+Positive = Annotated[_Float, Field(gt=0)]
+NonNegative = Annotated[_Float, Field(ge=0)]
+Fraction = Annotated[_Float, Field(ge=0, le=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        validate_default=True,
+        use_attribute_docstrings=True,
+    )
+
+
+class Schedule(Section):
+    """A value that moves linearly from `start` to `end`. A plain number stands for a constant."""
+
+    start: NonNegative
+    end: NonNegative
+    env_steps: Count
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_number(cls, value: object) -> object:
+        if isinstance(value, dict | Schedule):
+            return value
+        return {"start": value, "end": value, "env_steps": 1}
+
+    @model_serializer(mode="wrap")
+    def _to_number(self, as_mapping: SerializerFunctionWrapHandler) -> Any:
+        return self.start if self.start == self.end else as_mapping(self)
+
+    def at(self, env_steps: int) -> float:
+        return self.start + (self.end - self.start) * min(1.0, env_steps / self.env_steps)
+
+
+class FractionSchedule(Schedule):
+    start: Fraction
+    end: Fraction
+
+
+class PositiveSchedule(Schedule):
+    start: Positive
+    end: Positive
+
+
+class RateSchedule(Schedule):
+    start: Positive
+
+
+class EnvConfig(Section):
+    id: str
+    """A Gymnasium id. `module:Env-v0` imports the module first."""
+    kwargs: dict[str, JsonValue] = {}
+    """Passed to `gymnasium.make`, or for Atari to ALE's `AtariVectorEnv`."""
+    frame_stack: Annotated[Count, Field(le=64)] = 1
+    """How many of the latest frames the network sees."""
+    clip_rewards: bool = False
+    """Learn from rewards clipped to [−1, 1]. Reported scores are never clipped."""
+    life_loss_ends_return: bool = False
+    """Stop bootstrapping when `info["lives"]` falls. The game and its score go on."""
+
+
+class ActorsConfig(Section):
+    count: Annotated[Count, Field(le=4096)] = 1
+    """Actor processes."""
+    envs_per_actor: Annotated[Count, Field(le=4096)] = 16
+    """Environments that each actor steps, with one forward pass for all."""
+    chunk_steps: Annotated[Count, Field(le=1024)] = 16
+    """Steps of one environment that are compressed together. Shortened for a tiny replay."""
+    device: Literal["cpu", "cuda"] = "cpu"
+    """Where actors and the evaluator run the network."""
+    gpu_fraction: Annotated[Positive, Field(le=0.5)] = 0.125
+    """The share of a GPU that each actor, and the evaluator, reserves."""
+    threads: Annotated[Count, Field(le=256)] = 1
+    """Cores for each actor: its emulator threads and torch threads."""
+
+
+class ExplorationConfig(Section):
+    kind: Literal["epsilon", "ladder", "boltzmann"] = "epsilon"
+    """One scheduled ε, Ape-X's fixed ε for each environment, or a softmax over Q."""
+    epsilon: FractionSchedule = FractionSchedule(start=1.0, end=0.05, env_steps=10_000)
+    """The chance of a random action."""
+    ladder_base: Fraction = 0.4
+    """Environment i of N, counted over all actors, has ε = base^(1 + exponent × i / (N − 1))."""
+    ladder_exponent: NonNegative = 7.0
+    """See `ladder_base`."""
+    temperature: PositiveSchedule = PositiveSchedule(start=1.0, end=0.05, env_steps=10_000)
+    """An action's chance is proportional to exp(Q / temperature)."""
+
+
+class NetworkConfig(Section):
+    kind: Literal["mlp", "cnn", "impala"] = "mlp"
+    """The torso: none, plain convolutions, or Impala's residual blocks."""
+    convolutions: tuple[tuple[Count, Count, Count], ...] = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+    """(channels, kernel, stride) of each layer. The default is the Nature network's."""
+    impala_width: Count = 2
+    """Multiplies Impala's 16, 32 and 32 channels."""
+    spectral_norm: bool = False
+    """Spectral normalisation of Impala's residual convolutions."""
+    pool_size: Count | None = None
+    """Max-pool the last feature map to this height and width."""
+    hidden: tuple[Count, ...] = (128, 128)
+    """Widths of the dense layers."""
+    layer_norm: bool = False
+    """LayerNorm in each dense layer."""
+    dueling: bool = False
+    """Separate value and advantage streams, each with its own last dense layer."""
+    noisy: bool = False
+    """Learned noise in the last dense layer and the output. Evaluation runs without it."""
+    quantiles: Annotated[Count, Field(le=256)] | None = None
+    """Learn the return's distribution (IQN) from this many quantiles."""
+
+
+class ReplayConfig(Section):
+    enabled: bool = True
+    """If false, each transition is trained on once, in the order of arrival."""
+    capacity: Count = 100_000
+    """Transitions kept. The oldest go first."""
+    memory_gb: Positive | None = None
+    """The replay's budget. By default, as much as it could need, within half the free memory."""
+    warmup_transitions: Natural = 1_000
+    """Transitions collected before the first update."""
+    samples_per_insert: Annotated[Positive, Field(le=100_000)] = 8.0
+    """Samples trained for each transition after warm-up. The faster side waits."""
+    prioritised: bool = False
+    """Sample in proportion to |TD error|^α."""
+    priority_exponent: Annotated[Positive, Field(le=1)] = 0.6
+    """α."""
+    importance_exponent: FractionSchedule = FractionSchedule.model_validate(0.4)
+    """β, the strength of the correction for prioritised sampling."""
+
+
+class LearnerConfig(Section):
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` takes a GPU if there is one."""
+    threads: Annotated[Count, Field(le=256)] | None = None
+    """Torch threads. By default, the cores that actors leave idle; one for an MLP."""
+    gamma: Fraction = 0.99
+    """The discount."""
+    n_step: Annotated[Count, Field(le=255)] = 1
+    """Rewards summed before bootstrapping."""
+    batch_size: Annotated[Count, Field(le=65_536)] = 128
+    """Samples in an update."""
+    learning_rate: RateSchedule = RateSchedule.model_validate(1e-3)
+    """Adam's step size."""
+    adam_epsilon: Positive = 1e-8
+    """Adam's ε."""
+    max_gradient_norm: Positive | None = 10.0
+    """Longer gradients are scaled down to this."""
+    loss: Literal["huber", "squared"] = "huber"
+    """The penalty on a TD error."""
+    double: bool = True
+    """The online network picks the next action and the target network values it."""
+    munchausen: bool = False
+    """Soft targets with a log-policy bonus."""
+    munchausen_temperature: Positive = 0.03
+    """τ."""
+    munchausen_scale: Fraction = 0.9
+    """α."""
+    target_network: bool = True
+    """If false, targets come from the online network."""
+    target_period_updates: Count = 100
+    """Updates between moves of the target network."""
+    target_mix: Annotated[Positive, Field(le=1)] = 1.0
+    """How far the target network moves toward the online one: 1 copies, less is a soft update."""
+    publish_period_updates: Count = 16
+    """Updates between weight broadcasts."""
+    prefetch_batches: Annotated[Count, Field(le=256)] = 8
+    """Batches fetched in one call, while the last ones train."""
+    cache_gb: NonNegative | None = None
+    """Decoded frames kept on the device. By default up to 1 GB, or half a GPU's free memory."""
+
+
+class EvalConfig(Section):
+    episodes: Annotated[Count, Field(le=1_000_000)] = 20
+    """Episodes in an evaluation."""
+    epsilon: Fraction = 0.0
+    """The chance of a random action in evaluation."""
+    every_env_steps: Count = 5_000
+    """The least gap between evaluations. Long runs widen it to spend about 5% on them."""
+    max_episode_steps: Count = 27_000
+    """An episode is cut off here, and counted as capped."""
+
+
+class StopConfig(Section):
+    env_steps: Count | None = None
+    """Stop after exactly this many agent decisions."""
+    seconds: Positive | None = None
+    """Stop after this much training time."""
+    score: _Float | None = None
+    """Stop when an evaluation averages at least this."""
+
+
+class MetricsConfig(Section):
+    host: str = "127.0.0.1"
+    """The address on which `/metrics` listens."""
+    port: Annotated[Natural, Field(le=65_535)] | None = 0
+    """Its port. 0 takes a free one, and null serves nothing."""
+
+
+class Config(Section):
+    seed: Natural = 0
+    """Seeds the network, the environments, exploration and sampling."""
+    env: EnvConfig
+    actors: ActorsConfig = ActorsConfig()
+    exploration: ExplorationConfig = ExplorationConfig()
+    network: NetworkConfig = NetworkConfig()
+    replay: ReplayConfig = ReplayConfig()
+    learner: LearnerConfig = LearnerConfig()
+    eval: EvalConfig = EvalConfig()
+    stop: StopConfig = StopConfig()
+    metrics: MetricsConfig = MetricsConfig()
+
+    @model_validator(mode="after")
+    def _check_across_sections(self) -> Self:
+        replay = self.replay
+        if self.warmup_transitions > replay.capacity:
+            raise ValueError(
+                f"replay.warmup_transitions={replay.warmup_transitions} is above "
+                f"replay.capacity={replay.capacity}. Lower the first or raise the second."
+            )
+        backlog = self.slack_samples + self.packet_transitions
+        if not replay.enabled and replay.capacity < backlog:
+            raise ValueError(
+                f"replay.capacity={replay.capacity} cannot hold what waits for the learner "
+                f"while replay.enabled=false. Raise it to {backlog}."
+            )
+        if self.network.kind == "cnn" and not self.network.convolutions:
+            raise ValueError("network.convolutions is empty. Add a layer or set network.kind=mlp.")
+        return self
+
+    @property
+    def warmup_transitions(self) -> int:
+        return self.replay.warmup_transitions if self.replay.enabled else 0
+
+    @property
+    def samples_per_insert(self) -> float:
+        return self.replay.samples_per_insert if self.replay.enabled else 1.0
+
+    @property
+    def prioritised(self) -> bool:
+        return self.replay.enabled and self.replay.prioritised
+
+    @property
+    def chunk_steps(self) -> int:
+        """Short enough that unsent steps, two chunks an env, stay small beside the replay."""
+        envs = self.actors.count * self.actors.envs_per_actor
+        return max(1, min(self.actors.chunk_steps, self.replay.capacity // (8 * envs)))
+
+    @property
+    def chunk_frames(self) -> int:
+        """A chunk's own frames, the history of its first stack, and its last step's lookahead."""
+        return self.env.frame_stack - 1 + self.chunk_steps + self.learner.n_step
+
+    @property
+    def packet_transitions(self) -> int:
+        """The most transitions in one message from an actor."""
+        return self.actors.envs_per_actor * self.chunk_steps
+
+    @property
+    def slack_samples(self) -> int:
+        """How far the learner may fall behind before actors wait."""
+        draw = self.learner.batch_size * self.learner.prefetch_batches
+        burst = self.samples_per_insert * self.packet_transitions * min(self.actors.count - 1, 8)
+        return max(draw, int(burst))
+
+    def inert_keys(self) -> dict[str, str]:
+        """The keys that do nothing under the other settings, each with what would enable it."""
+        exploration, network, learner = self.exploration.kind, self.network, self.learner
+        needs = [
+            (self.actors.device == "cuda", "actors.device=cuda", ["actors.gpu_fraction"]),
+            (exploration == "epsilon", "exploration.kind=epsilon", ["exploration.epsilon"]),
+            (
+                exploration == "ladder",
+                "exploration.kind=ladder",
+                ["exploration.ladder_base", "exploration.ladder_exponent"],
+            ),
+            (exploration == "boltzmann", "exploration.kind=boltzmann", ["exploration.temperature"]),
+            (network.kind == "cnn", "network.kind=cnn", ["network.convolutions"]),
+            (
+                network.kind == "impala",
+                "network.kind=impala",
+                ["network.impala_width", "network.spectral_norm"],
+            ),
+            (network.kind != "mlp", "network.kind=cnn or impala", ["network.pool_size"]),
+            (bool(network.hidden), "a layer in network.hidden", ["network.layer_norm"]),
+            (
+                self.replay.enabled,
+                "replay.enabled=true",
+                ["replay.warmup_transitions", "replay.samples_per_insert", "replay.prioritised"],
+            ),
+            (
+                self.prioritised,
+                "replay.prioritised=true",
+                ["replay.priority_exponent", "replay.importance_exponent"],
+            ),
+            (
+                learner.munchausen,
+                "learner.munchausen=true",
+                ["learner.munchausen_temperature", "learner.munchausen_scale"],
+            ),
+            (
+                learner.target_network,
+                "learner.target_network=true",
+                ["learner.target_period_updates", "learner.target_mix", "learner.double"],
+            ),
+            (self.metrics.port is not None, "a metrics.port", ["metrics.host"]),
+        ]
+        return {key: need for met, need, keys in needs if not met for key in keys}

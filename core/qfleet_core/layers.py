@@ -1,0 +1,80 @@
+"""Building blocks of Q-networks."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.parametrizations import spectral_norm
+
+Noise = torch.Generator | None
+"""The source of a noisy layer's noise. None switches the noise off."""
+
+
+def noise_term(
+    x: Tensor, weight_sigma: Tensor, bias_sigma: Tensor, noise_in: Tensor, noise_out: Tensor
+) -> Tensor:
+    """What factorised Gaussian noise adds to a linear layer (Fortunato et al., Noisy Networks).
+
+    x, noise_in: [..., I]; weight_sigma: [O, I]; bias_sigma: [O]; noise_out: [..., O]. The noisy
+    matrix is never built, so each row can have noise of its own.
+    """
+
+    def shaped(noise: Tensor) -> Tensor:
+        return noise.sign() * noise.abs().sqrt()
+
+    return functional.linear(x * shaped(noise_in), weight_sigma, bias_sigma) * shaped(noise_out)
+
+
+def cosine_features(fractions: Tensor, count: int) -> Tensor:
+    """cos(π i τ) for i = 1..count (Dabney et al., Implicit Quantile Networks).
+
+    [B, N] -> [B, N, count]
+    """
+    frequencies = torch.arange(1, count + 1, device=fractions.device) * math.pi
+    return torch.cos(fractions.unsqueeze(-1) * frequencies)
+
+
+def dueling(value: Tensor, advantages: Tensor) -> Tensor:
+    """Q = V + A − mean A (Wang et al., Dueling Networks). [..., 1], [..., A] -> [..., A]"""
+    return advantages + (value - advantages.mean(-1, keepdim=True))
+
+
+class Dense(nn.Linear):
+    """A linear layer with optional noise and, if it is hidden, optional LayerNorm and a ReLU."""
+
+    def __init__(
+        self, inputs: int, outputs: int, *, hidden: bool, norm: bool = False, noisy: bool = False
+    ) -> None:
+        super().__init__(inputs, outputs)
+        self.hidden, self.noisy = hidden, noisy
+        self.norm = nn.LayerNorm(outputs) if norm else None
+        if noisy:
+            sigma = 0.5 / math.sqrt(inputs)
+            self.weight_sigma = nn.Parameter(torch.full((outputs, inputs), sigma))
+            self.bias_sigma = nn.Parameter(torch.full((outputs,), sigma))
+
+    def forward(self, x: Tensor, noise: Noise = None) -> Tensor:
+        y = functional.linear(x, self.weight, self.bias)
+        if self.noisy and noise is not None:
+            # One draw a sample, shared by its quantiles.
+            shape = (len(x), *[1] * (x.dim() - 2), self.in_features + self.out_features)
+            draws = torch.randn(shape, generator=noise, device=x.device)
+            noise_in, noise_out = draws.split([self.in_features, self.out_features], -1)
+            y = y + noise_term(x, self.weight_sigma, self.bias_sigma, noise_in, noise_out)
+        if self.norm is not None:
+            y = self.norm(y)
+        return y.relu_() if self.hidden else y
+
+
+class Residual(nn.Module):
+    """Impala's residual block (Espeholt et al.), with spectral norm as in Beyond The Rainbow."""
+
+    def __init__(self, channels: int, normalised: bool) -> None:
+        super().__init__()
+        convolutions: list[nn.Module] = [nn.Conv2d(channels, channels, 3, padding=1) for _ in "12"]
+        self.first, self.second = map(spectral_norm, convolutions) if normalised else convolutions
+
+    def forward(self, x: Tensor) -> Tensor:
+        change: Tensor = self.second(self.first(x.relu()).relu_())
+        return x + change

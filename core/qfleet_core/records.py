@@ -1,0 +1,142 @@
+"""The messages that roles exchange."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from qfleet_core.spec import Array
+
+
+@dataclass(frozen=True)
+class Packet:
+    """Actor to replay: one chunk from each environment, and the transitions in them."""
+
+    sender: int
+    """Names one life of one actor. With `sequence`, it tells a retry from new data."""
+    sequence: int
+    weights_version: int
+    """The oldest weights that chose any of these actions."""
+    chunks: list[bytes]
+    transitions: Array
+    """TRANSITION records, sorted by chunk. Every chunk has at least one."""
+    priorities: Array
+    """|TD error| of each transition, by the actor's own Q-values."""
+
+
+class CacheState(NamedTuple):
+    """The chunks that the learner holds decoded, and how many it has room for."""
+
+    held: range
+    slots: int
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Replay to learner: several batches, with every chunk that they need and it lacks."""
+
+    replay_id: int
+    """Names one life of the replay. Keys mean nothing to another."""
+    env_steps: int
+    keys: Array
+    """[batches, batch size]"""
+    transitions: Array
+    probabilities: Array | None
+    """Each sample's chance of being drawn, or None if all are alike."""
+    held: range
+    """What the cache holds once it has taken in `arrivals`, which are the end of this range."""
+    arrivals: list[bytes]
+    misses: dict[int, bytes]
+    """Sampled chunks outside `held`."""
+
+
+@dataclass(frozen=True)
+class Priorities:
+    """Learner to replay: the new |TD error| of transitions that it trained on."""
+
+    replay_id: int
+    keys: Array
+    errors: Array
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A network's parameters and buffers, as one float32 buffer."""
+
+    version: int
+    """How many updates made them."""
+    flat: Array
+    layout: tuple[tuple[str, tuple[int, ...]], ...]
+
+    @classmethod
+    def from_tensors(cls, version: int, tensors: dict[str, Array]) -> "Weights":
+        flat = np.concatenate([tensor.ravel() for tensor in tensors.values()], dtype=np.float32)
+        return cls(version, flat, tuple((name, t.shape) for name, t in tensors.items()))
+
+    def tensors(self) -> dict[str, Array]:
+        """Named views into the buffer."""
+        views, start = {}, 0
+        for name, shape in self.layout:
+            stop = start + math.prod(shape)
+            views[name] = self.flat[start:stop].reshape(shape)
+            start = stop
+        return views
+
+
+@dataclass(frozen=True)
+class ActorReport:
+    """What one actor did since its last report."""
+
+    index: int
+    scores: list[float]
+    """True scores of the whole episodes that ended."""
+    exploration: float
+    """The mean ε, or the temperature."""
+    busy_seconds: float
+
+
+@dataclass(frozen=True)
+class LearnerReport:
+    """The learner's totals, and its means since the last report (None without an update)."""
+
+    updates: int
+    samples: int
+    device: str
+    cache_bytes: int
+    busy_seconds: float
+    loss: float | None = None
+    q_mean: float | None = None
+    td_error: float | None = None
+    gradient_norm: float | None = None
+
+
+@dataclass(frozen=True)
+class ReplayReport:
+    """The replay's totals."""
+
+    env_steps: int
+    replay_size: int
+    replay_bytes: int
+    evicted_for_memory: int
+    """Transitions that the memory budget, not the capacity, pushed out."""
+    stale_priorities: int
+    """Priority updates dropped because their transitions had gone."""
+    weight_lag_updates: int
+    """Updates between the newest weights and those behind the latest packet."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Whole episodes, played by one frozen policy."""
+
+    weights_version: int
+    scores: list[float]
+    capped: int
+    """Episodes cut off at the step limit."""
+    steps: int
+    busy_seconds: float
+
+    @property
+    def mean(self) -> float:
+        return math.fsum(self.scores) / len(self.scores)

@@ -1,0 +1,36 @@
+"""A policy as it is stored: weights, and all that is needed to use them."""
+
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from qfleet_core import archive
+from qfleet_core.config import EnvConfig, EvalConfig, NetworkConfig
+from qfleet_core.records import Weights
+from qfleet_core.spec import Spec
+
+
+class PolicyInfo(BaseModel, frozen=True):
+    env: EnvConfig
+    spec: Spec
+    network: NetworkConfig
+    eval: EvalConfig
+    env_steps: int
+    score: float | None = None
+    """The mean of the training-time evaluation of exactly these weights, if there was one."""
+
+
+@dataclass(frozen=True)
+class SavedPolicy:
+    info: PolicyInfo
+    weights: Weights
+
+    def to_bytes(self) -> bytes:
+        description = {"updates": self.weights.version, **self.info.model_dump(mode="json")}
+        return archive.pack(description, self.weights.tensors())
+
+    @classmethod
+    def from_bytes(cls, data: bytes, name: str) -> "SavedPolicy":
+        description, tensors = archive.unpack(data, name)
+        weights = Weights.from_tensors(description.pop("updates"), tensors)
+        return cls(PolicyInfo.model_validate(description), weights)
