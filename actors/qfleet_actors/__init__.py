@@ -1,0 +1,1 @@
+"""Environments, exploration, rollouts and evaluation episodes."""

@@ -1,0 +1,55 @@
+"""The actor role: plays with exploration and turns the play into packets."""
+
+import time
+
+from qfleet_actors.envs import make_envs
+from qfleet_actors.exploration import Explorer
+from qfleet_actors.packets import PacketBuilder
+from qfleet_actors.rollout import Rollout
+from qfleet_core.config import Config
+from qfleet_core.inference import Inference
+from qfleet_core.networks import QNetwork
+from qfleet_core.records import ActorReport, Packet, Weights
+from qfleet_core.seeds import Stream, draw_seeds, generator
+from qfleet_core.spec import Spec
+
+
+class Actor:
+    """Call `load` before the first `step`.
+
+    `life` tells apart the actors that hold one index in turn, so that none repeats another's play.
+    """
+
+    def __init__(self, config: Config, spec: Spec, index: int, life: tuple[int, ...] = ()) -> None:
+        rng = generator(config.seed, Stream.ACTOR, index, *life)
+        count = config.actors.envs_per_actor
+        seeds = draw_seeds(rng, count + 1)
+        self._index = index
+        self._q = Inference(QNetwork(config.network, spec), config.actors.device, int(seeds[-1]))
+        self._builder = PacketBuilder(config, spec, count, sender=int(rng.integers(2**62)))
+        self.explorer = Explorer(config.exploration, count, rng)
+        self.explorer.place(index, config.actors.count)
+        envs = make_envs(config.env, count, config.actors.threads)
+        self._rollout = Rollout(envs, config.env, spec, seeds[:-1])
+        self._busy_seconds = 0.0
+
+    def load(self, weights: Weights) -> None:
+        self._q.load(weights)
+
+    def step(self) -> Packet | None:
+        """Steps every environment once. Every `chunk_steps` steps, that completes a packet."""
+        started = time.perf_counter()
+        stacks = self._rollout.stacks
+        q = self._q(stacks)
+        actions = self.explorer.choose(q)
+        self._builder.begin_row(stacks[:, -1], q, actions, self._q.version)
+        packet = self._builder.end_row(self._rollout.step(actions))
+        self._busy_seconds += time.perf_counter() - started
+        return packet
+
+    def report(self) -> ActorReport:
+        busy, self._busy_seconds = self._busy_seconds, 0.0
+        return ActorReport(self._index, self._rollout.take_scores(), self.explorer.level, busy)
+
+    def close(self) -> None:
+        self._rollout.close()
