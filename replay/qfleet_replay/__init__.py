@@ -1,0 +1,1 @@
+"""Compressed experience, its priorities, and the rate limiter."""
