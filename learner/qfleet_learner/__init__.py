@@ -1,0 +1,1 @@
+"""Losses, the update step, the batch feed and tabular methods."""

@@ -1,0 +1,58 @@
+"""Adam on one flat buffer, so that a step is a few kernels however many layers there are."""
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+
+def _views(flat: Tensor, like: list[Tensor]) -> list[Tensor]:
+    """Consecutive parts of `flat`, each with the shape and memory order of a tensor in `like`."""
+    parts = flat.split([tensor.numel() for tensor in like])
+    return [part.as_strided(t.shape, t.stride()) for part, t in zip(parts, like, strict=True)]
+
+
+def flatten(network: nn.Module) -> Tensor:
+    """Moves a network's parameters, then its buffers, into one tensor, and returns that."""
+    tensors: list[Tensor] = [*network.parameters(), *network.buffers()]
+    flat = tensors[0].new_empty(sum(tensor.numel() for tensor in tensors))
+    for tensor, view in zip(tensors, _views(flat, tensors), strict=True):
+        tensor.data = view.copy_(tensor.detach())
+    return flat
+
+
+class FlatAdam:
+    """Fused Adam with gradient clipping, for a network that `flatten` has put in `flat`."""
+
+    def __init__(self, network: nn.Module, flat: Tensor, epsilon: float, max_norm: float | None):
+        parameters: list[Tensor] = list(network.parameters())
+        self._weights = flat[: sum(parameter.numel() for parameter in parameters)]
+        self._gradient = torch.zeros_like(self._weights)
+        for parameter, view in zip(parameters, _views(self._gradient, parameters), strict=True):
+            parameter.grad = view
+        self._epsilon, self._max_norm = epsilon, max_norm
+        self.mean = torch.zeros_like(self._weights)
+        self.variance = torch.zeros_like(self._weights)
+        self.steps = flat.new_zeros(())
+
+    def step(self, learning_rate: float) -> Tensor:
+        """Applies and clears the gradient, and returns its norm before clipping."""
+        norm = self._gradient.dot(self._gradient).sqrt_()
+        adam(
+            [self._weights],
+            [self._gradient],
+            [self.mean],
+            [self.variance],
+            [],
+            [self.steps],
+            fused=True,
+            grad_scale=(norm / self._max_norm).clamp_min_(1) if self._max_norm else None,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=learning_rate,
+            weight_decay=0.0,
+            eps=self._epsilon,
+            maximize=False,
+        )
+        self._gradient.zero_()
+        return norm

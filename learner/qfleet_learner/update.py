@@ -1,0 +1,82 @@
+"""One gradient step of deep Q-learning, with every option that changes it."""
+
+import copy
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from qfleet_core.config import Config
+from qfleet_core.networks import QNetwork
+from qfleet_learner import losses, targets
+from qfleet_learner.feed import Batch
+from qfleet_learner.optimiser import FlatAdam, flatten
+
+
+class Outcome(NamedTuple):
+    """Tensors that stay on the device, so that an update never waits for it."""
+
+    errors: Tensor
+    """[B] TD errors."""
+    q: Tensor
+    """[B] values of the actions taken."""
+    loss: Tensor
+    gradient_norm: Tensor
+
+
+class UpdateStep:
+    """The online network, its target network and its optimiser."""
+
+    def __init__(self, config: Config, network: QNetwork, generator: torch.Generator) -> None:
+        self._config = learner = config.learner
+        self._quantiles = config.network.quantiles
+        self.generator = generator
+        self.online = network
+        self.target = copy.deepcopy(network).eval().requires_grad_(False)
+        self.online_flat, self.target_flat = flatten(self.online), flatten(self.target)
+        self.optimiser = FlatAdam(
+            self.online, self.online_flat, learner.adam_epsilon, learner.max_gradient_norm
+        )
+        self.updates = 0
+
+    def __call__(self, batch: Batch, learning_rate: float) -> Outcome:
+        config = self._config
+        with torch.no_grad():
+            wanted = self._targets(batch)
+        fractions = self._fractions(batch)
+        returns = self.online.returns(batch.observations, fractions, self.generator)
+        predicted = targets.pick(returns, batch.actions)
+        if fractions is None:
+            each = losses.td_loss(predicted, wanted, config.loss).squeeze(1)
+        else:
+            each = losses.quantile_loss(predicted, fractions, wanted, config.loss)
+        loss = (each if batch.weights is None else each * batch.weights).mean()
+        loss.backward()
+        norm = self.optimiser.step(learning_rate)
+
+        self.updates += 1
+        if self.updates % config.target_period_updates == 0:
+            self.target_flat.lerp_(self.online_flat, config.target_mix)
+        q = predicted.detach().mean(1)
+        return Outcome(wanted.mean(1) - q, q, loss.detach(), norm)
+
+    def _targets(self, batch: Batch) -> Tensor:
+        config, noise = self._config, self.generator
+        valuer = self.target if config.target_network else self.online
+        returns = valuer.returns(batch.next_observations, self._fractions(batch), noise)
+        double = config.double and config.target_network
+        chooser_q = self.online(batch.next_observations, noise) if double else returns.mean(1)
+        if not config.munchausen:
+            values = targets.greedy_value(returns, chooser_q)
+            return targets.bootstrap(batch.rewards, batch.discounts, values)
+        temperature, scale = config.munchausen_temperature, config.munchausen_scale
+        q = valuer(batch.observations, noise)
+        rewards = batch.rewards + targets.munchausen_bonus(q, batch.actions, temperature, scale)
+        values = targets.soft_value(returns, chooser_q, temperature)
+        return targets.bootstrap(rewards, batch.discounts, values)
+
+    def _fractions(self, batch: Batch) -> Tensor | None:
+        if not self._quantiles:
+            return None
+        shape = (len(batch.actions), self._quantiles)
+        return torch.rand(shape, generator=self.generator, device=batch.actions.device)
