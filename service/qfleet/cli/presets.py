@@ -1,0 +1,24 @@
+"""`qfleet presets`."""
+
+from typing import Annotated
+
+import typer
+
+from qfleet.cli.app import app
+
+
+@app.command("presets")
+def show_presets(
+    name: Annotated[str | None, typer.Argument(help="Print this one in full, as YAML.")] = None,
+) -> None:
+    """List the presets, or print one."""
+    from qfleet import presets
+
+    if name is None:
+        print("\n".join(f"{each:<13}{presets.summary(each)}" for each in presets.names()))
+        return
+    from qfleet import config_source, config_text
+
+    print(
+        f"# {presets.summary(name)}\n{config_text.dump(config_source.preset_config(name))}", end=""
+    )

@@ -1,0 +1,65 @@
+"""Validating a config tree, with errors that name the key, the value and the fix."""
+
+from collections.abc import Iterator
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from qfleet.config_text import Tree, leaves
+from qfleet_core.config import Config
+from qfleet_core.errors import BadInputError, did_you_mean
+
+
+def known_keys(model: type[BaseModel] = Config, prefix: str = "") -> Iterator[str]:
+    for name, field in model.model_fields.items():
+        yield prefix + name
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from known_keys(field.annotation, f"{prefix}{name}.")
+
+
+def validate(tree: Tree, given: Tree) -> Config:
+    """The config in `tree`. `given` is the part that the user wrote, all of which must count."""
+    try:
+        config = Config.model_validate(tree)
+    except ValidationError as error:
+        # A misspelt key also leaves the right one missing, and is the better thing to report.
+        first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
+        raise BadInputError(_explain(first, dict(leaves(tree)))) from None
+    inert = config.inert_keys()
+    for key, value in leaves(given):
+        need = inert.get(".".join(key.split(".")[:2]))
+        if need and value is not False and value is not None:
+            raise BadInputError(f"{key}={value} would have no effect: it needs {need}.")
+    return config
+
+
+def _explain(details: ErrorDetails, written: Tree) -> str:
+    key = ".".join(map(str, details["loc"]))
+    problem = details["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if not key:
+        return problem
+    match details["type"]:
+        case "extra_forbidden":
+            key = next(full for full in written if f"{full}.".startswith(f"{key}."))
+            return f"{key} is not a setting.{_suggest(key)}"
+        case "missing" if key in ("env", "env.id"):
+            return "env.id is missing. Name an environment, such as env.id=CartPole-v1."
+        case "missing":
+            return f"{key} is missing."
+        case "model_type":
+            problem = "should be a section of key: value pairs"
+        case "tuple_type":
+            problem = "should be a list in square brackets"
+    section = key.rpartition(".")[0]
+    key = section if section in written else key  # a schedule that was written as one number
+    value = "null" if details["input"] is None else details["input"]
+    return f"{key}={value}: {problem}."
+
+
+def _suggest(key: str) -> str:
+    keys = list(known_keys())
+    name = key.rpartition(".")[2]
+    same_name = [known for known in keys if known.rpartition(".")[2] == name]
+    if len(same_name) == 1:
+        return f" Did you mean {same_name[0]}?"
+    return did_you_mean(key, keys) or " `qfleet presets cartpole` shows the keys."

@@ -1,0 +1,93 @@
+"""From what the user names (a preset, a file or an environment) to a config."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from qfleet import config_text, presets
+from qfleet.config_check import validate
+from qfleet.config_text import Overrides, Tree, merge
+from qfleet_actors import atari
+from qfleet_actors.envs import find_env
+from qfleet_actors.probe import describe, open_env
+from qfleet_core.config import Config
+from qfleet_core.errors import BadInputError, did_you_mean
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+
+_MAX_FILE_BYTES = 1_000_000
+_NATURE_MIN_SIDE = 36
+
+
+def allow_imports_from(folder: Path) -> None:
+    """Lets `module:Env-v0` find a module there. Installed packages keep their precedence."""
+    if str(folder.resolve()) not in sys.path:
+        sys.path.append(str(folder.resolve()))
+
+
+def load_config(source: Source, overrides: Overrides = ()) -> Config:
+    given = _read(source)
+    allow_imports_from(Path.cwd())
+    given = merge(given, config_text.override_tree(overrides))
+    preset = given.pop("preset", None)
+    if preset == "auto":
+        base = _suited_to(validate({"env": given.get("env", {})}, {}))
+    else:
+        base = {} if preset is None else _preset(str(preset))
+    return validate(merge(base, given), given)
+
+
+def preset_config(name: str) -> Config:
+    """A preset with its defaults filled in, and a stand-in if it leaves the environment open."""
+    return validate(merge({"env": {"id": "your_module:YourEnv-v0"}}, _preset(name)), {})
+
+
+def _read(source: Source) -> Tree:
+    if isinstance(source, Mapping):
+        return merge({}, source)
+    name, path = os.fspath(source), Path(source).expanduser()
+    if name in presets.names():
+        return {"preset": name}
+    if path.is_file():
+        if path.stat().st_size > _MAX_FILE_BYTES:
+            raise BadInputError(f"{name} is not a config file: it is larger than 1 MB.")
+        tree = config_text.parse(path.read_bytes(), name)
+        if not isinstance(tree, dict):
+            raise BadInputError(f"{name} should hold key: value pairs, such as `preset: cartpole`.")
+        allow_imports_from(path.parent)
+        # A heading with nothing under it, as when its keys are commented out, changes nothing.
+        return merge({}, {key: value for key, value in tree.items() if value is not None})
+    if path.suffix in (".yaml", ".yml"):
+        raise BadInputError(f"The config file {name} does not exist.")
+    if "-v" not in name and ":" not in name and "/" not in name:
+        bare = {registration.name for registration in gym.registry.values()}
+        if name not in bare:
+            nearest = did_you_mean(name, [*gym.registry, *presets.names()])
+            raise BadInputError(f"{name} is not a preset, a file or an environment id.{nearest}")
+    return {"preset": "auto", "env": {"id": name}}
+
+
+def _preset(name: str) -> Tree:
+    tree: Tree = config_text.parse(presets.text(name), name)
+    parent = tree.pop("preset", None)
+    return merge(_preset(parent), tree) if parent else tree
+
+
+def _suited_to(config: Config) -> Tree:
+    """The preset for this kind of observation, stopping at the environment's own pass mark."""
+    registration = find_env(config.env.id)
+    if atari.is_atari(registration):
+        return _preset("apex")
+    with open_env(config.env) as env:
+        spec = describe(env, config.env)
+    side = min(spec.image_shape[1:]) if spec.image_shape else 0
+    is_image = side >= 5 and (spec.dtype == "uint8" or len(spec.frame_shape) == 3)
+    tree = _preset("pixels" if is_image else "vector")
+    if is_image and side < _NATURE_MIN_SIDE:
+        layers = [[16, 3, 1]] if side <= 16 else [[16, 4, 2], [32, 3, 2]]
+        tree = merge(tree, {"network.convolutions": layers})
+    return merge(tree, {"stop.score": registration.reward_threshold})

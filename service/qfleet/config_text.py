@@ -1,0 +1,76 @@
+"""Config as text: YAML files, `key=value` overrides, and the saved form."""
+
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+
+from qfleet_core.config import Config
+from qfleet_core.errors import BadInputError
+
+Tree = dict[str, Any]
+Overrides = Mapping[str, Any] | Sequence[str]
+
+
+def _yaml() -> YAML:
+    # YAML 1.2, in which 1e-4 is a number and a repeated key is an error.
+    return YAML(typ="safe", pure=True)
+
+
+def parse(text: str | bytes, source: str) -> Any:
+    try:
+        return _yaml().load(text)
+    except (YAMLError, ValueError) as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
+        line = f", line {mark.line + 1}" if mark else ""
+        raise BadInputError(f"{source}{line} is not valid YAML: {problem or error}") from None
+
+
+def dump(config: Config) -> str:
+    """Every key that has an effect, as YAML that `qfleet train` reads back."""
+    tree = config.model_dump(mode="json")
+    for key in config.inert_keys():
+        section, name = key.split(".")
+        del tree[section][name]
+    yaml, text = _yaml(), io.StringIO()
+    yaml.default_flow_style = False
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.dump(tree, text)
+    return text.getvalue()
+
+
+def merge(base: Tree, changes: Mapping[str, Any]) -> Tree:
+    """`base` under `changes`. Mappings merge, and a dotted key reaches into sections."""
+    merged = dict(base)
+    for dotted, value in changes.items():
+        key, _, rest = str(dotted).partition(".")
+        value = {rest: value} if rest else value
+        if isinstance(value, Mapping):
+            below = merged.get(key)
+            value = merge(below if isinstance(below, dict) else {}, value)
+        merged[key] = value
+    return merged
+
+
+def override_tree(overrides: Overrides) -> Tree:
+    if isinstance(overrides, Mapping):
+        return merge({}, overrides)
+    tree: Tree = {}
+    for override in [overrides] if isinstance(overrides, str) else overrides:
+        key, equals, text = override.partition("=")
+        if not (key and equals and text):
+            raise BadInputError(
+                f"{override!r} is not an override. Write key=value, such as learner.gamma=0.99."
+            )
+        tree = merge(tree, {key: parse(text, f"The value in {override}")})
+    return tree
+
+
+def leaves(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value with its dotted key."""
+    for key, value in tree.items():
+        if isinstance(value, dict) and value:
+            yield from leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

@@ -1,0 +1,92 @@
+"""Showing a status to a person: live on a terminal, and as plain lines anywhere else."""
+
+from datetime import timedelta
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from qfleet.status import Status
+
+_LINE_EVERY_SECONDS = 5.0
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+def rows(status: Status) -> list[tuple[str, str]]:
+    s, n = status, _number
+    capped = f" ({s.last_eval_capped} episodes capped)" if s.last_eval_capped else ""
+    busy = f"learner {s.learner_busy:.0%} busy, actors {s.actors_busy:.0%}"
+    return [
+        ("run", f"{s.run} ({s.env_id})"),
+        ("state", s.state + (f": {s.reason}" if s.reason else "")),
+        ("time", _clock(s.train_seconds)),
+        ("env steps", f"{s.env_steps:,} ({s.env_steps_per_second:,.0f}/s, actors: {s.actors})"),
+        ("updates", f"{s.updates:,} ({s.samples_per_second:,.0f} samples/s on {s.device or '-'})"),
+        ("evaluation", f"best {n(s.eval_score)}, latest {n(s.last_eval_score)}{capped}"),
+        ("training", f"score {n(s.train_score)}, exploration {n(s.exploration)}"),
+        ("learning", f"loss {n(s.loss)}, Q {n(s.q_mean)}"),
+        ("replay", f"{s.replay_size:,} transitions in {s.replay_bytes / 1e6:,.1f} MB"),
+        ("bottleneck", f"{s.bottleneck} ({busy})" if s.bottleneck else "-"),
+        ("metrics", s.metrics_url or "-"),
+    ]
+
+
+def table(status: Status) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, value in rows(status):
+        grid.add_row(label, Text(value))
+    return grid
+
+
+def line(status: Status) -> str:
+    s = status
+    return (
+        f"{_clock(s.train_seconds)}  steps {s.env_steps:,} ({s.env_steps_per_second:,.0f}/s)  "
+        f"updates {s.updates:,}  loss {_number(s.loss)}  train {_number(s.train_score)}  "
+        f"eval {_number(s.last_eval_score)}  best {_number(s.eval_score)}"
+    )
+
+
+class Progress:
+    """Writes to standard error."""
+
+    def __init__(self) -> None:
+        self._console = console = Console(stderr=True, highlight=False, markup=False)
+        self._live = Live(
+            console=console, auto_refresh=False, transient=True, redirect_stdout=False
+        )
+        self._next_line_seconds: float | None = None
+
+    def show(self, status: Status) -> None:
+        if self._console.is_interactive:
+            parts: list[RenderableType] = [table(status)]
+            if status.progress is not None:
+                parts.append(ProgressBar(total=1, completed=status.progress, width=60))
+            self._live.start()
+            self._live.update(Group(*parts), refresh=True)
+        elif self._next_line_seconds is None:
+            metrics = f", metrics at {status.metrics_url}" if status.metrics_url else ""
+            self.say(f"Training {status.env_id} in {status.run}{metrics}")
+            self._next_line_seconds = status.train_seconds + 1
+        elif status.train_seconds >= self._next_line_seconds or not status.live:
+            self.say(line(status))
+            self._next_line_seconds = status.train_seconds + _LINE_EVERY_SECONDS
+
+    def say(self, message: str) -> None:
+        self._console.print(message, soft_wrap=True, emoji=False)
+
+    def close(self) -> None:
+        self._live.stop()

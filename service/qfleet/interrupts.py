@@ -1,0 +1,37 @@
+"""Turning SIGINT and SIGTERM into a request to stop, so that the run can be saved first."""
+
+import signal
+import threading
+from types import FrameType
+from typing import Self
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class Interrupts:
+    """Holds a signal back until the block ends, then delivers it. A second Ctrl-C is not held."""
+
+    def __init__(self) -> None:
+        self.received: signal.Signals | None = None
+        on_main = threading.current_thread() is threading.main_thread()
+        self._previous = {number: signal.getsignal(number) for number in _SIGNALS if on_main}
+
+    def __enter__(self) -> Self:
+        self.listen()
+        return self
+
+    def listen(self) -> None:
+        """Takes the handlers. Call it again after `ray.init`, which takes SIGTERM's."""
+        for number in self._previous:
+            signal.signal(number, self._hold)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+        if self.received and kind is None:
+            signal.raise_signal(self.received)
+
+    def _hold(self, number: int, _frame: FrameType | None) -> None:
+        if self.received == number == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.received = signal.Signals(number)

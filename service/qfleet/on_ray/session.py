@@ -1,0 +1,69 @@
+"""Starting a private Ray on this machine, or joining one that exists."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from unittest import mock
+
+from qfleet_core.errors import BadInputError
+
+LOCAL_SWITCHES = {
+    # Despite its name, this keeps every listener on loopback on Linux too.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    # Under `uv run`, Ray would upload the working folder and rebuild the environment.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+_QUIET = {
+    # Whatever an environment prints goes to Ray's log files, which must not fill the disk.
+    "RAY_ROTATION_MAX_BYTES": str(8 * 2**20),
+    "RAY_ROTATION_BACKUP_COUNT": "1",
+}
+
+
+@contextmanager
+def private_ray(cores: int, object_store_bytes: int) -> Iterator[None]:
+    """A Ray that listens on loopback only, contacts nothing, and ends with the block."""
+    with mock.patch.dict(os.environ, LOCAL_SWITCHES | _QUIET):
+        import ray
+        from ray._private import ray_constants, services
+
+        with (
+            # Ray read these switches when it was first imported, which may have been earlier.
+            mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+            mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+            # The API server asks cloud metadata addresses where it is, and has no switch for that.
+            mock.patch.object(services, "start_api_server", return_value=(None, None)),
+        ):
+            try:
+                ray.init(
+                    address="local",
+                    num_cpus=cores,
+                    object_store_memory=object_store_bytes,
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    logging_level=logging.ERROR,
+                )
+                yield
+            finally:
+                ray.shutdown(wait_for_processes=True)
+
+
+@contextmanager
+def joined_ray(address: str | None) -> Iterator[None]:
+    """The cluster at `address`, or with None the session that the caller has already opened."""
+    import ray
+
+    if address is None:
+        yield
+        return
+    try:
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError) as error:
+        raise BadInputError(f"--address {address} is not a running Ray cluster: {error}") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()

@@ -1,0 +1,80 @@
+"""Everything that can be checked before a run costs anything."""
+
+from dataclasses import dataclass
+
+from qfleet import budget, machine
+from qfleet_actors.probe import Probe, probe
+from qfleet_core.config import Config
+from qfleet_core.errors import BadInputError
+from qfleet_core.saved_policy import PolicyInfo
+from qfleet_core.spec import Spec
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A config that is known to fit its environment and its machines."""
+
+    config: Config
+    spec: Spec
+    replay_budget_bytes: int
+
+    def policy_info(self, env_steps: int = 0, score: float | None = None) -> PolicyInfo:
+        config = self.config
+        return PolicyInfo(
+            env=config.env,
+            spec=self.spec,
+            network=config.network,
+            eval=config.eval,
+            env_steps=env_steps,
+            score=score,
+        )
+
+
+def check_env(config: Config) -> Probe:
+    """Plays a few steps, and checks the config against what they show."""
+    found = probe(config.env, config.chunk_frames)
+    if config.env.life_loss_ends_return and not found.has_lives:
+        raise BadInputError(
+            f'env.life_loss_ends_return=true needs info["lives"], which {config.env.id} lacks.'
+        )
+    _check_network(config, found.spec)
+    return found
+
+
+def plan_local(config: Config, serial: bool) -> Plan:
+    """Checks a run whose roles all live on this machine."""
+    found = check_env(config)
+    overhead = budget.local_overhead_bytes(config, found.spec, serial)
+    replay_bytes = budget.replay_budget(config, found, machine.free_memory_bytes(), overhead)
+    for key, device in (("learner", config.learner.device), ("actors", config.actors.device)):
+        if device == "cuda":
+            _require_gpu(f"{key}.device")
+    return Plan(config, found.spec, replay_bytes)
+
+
+def _require_gpu(key: str) -> None:
+    import torch
+
+    if not torch.cuda.is_available():
+        cause = "no GPU is visible" if torch.version.cuda else "this torch is a CPU-only build"
+        raise BadInputError(f"{key}=cuda needs a GPU, but {cause}. Set {key}=cpu.")
+
+
+def _check_network(config: Config, spec: Spec) -> None:
+    network = config.network
+    if network.kind == "mlp":
+        return
+    if spec.image_shape is None:
+        raise BadInputError(
+            f"network.kind={network.kind} needs images, but {config.env.id} has observations of "
+            f"shape {spec.frame_shape}. Set network.kind=mlp, or start from the vector preset."
+        )
+    side = min(spec.image_shape[1:])
+    for _, kernel, stride in network.convolutions if network.kind == "cnn" else ():
+        if kernel > side:
+            raise BadInputError(
+                f"network.convolutions={[list(layer) for layer in network.convolutions]} do not "
+                f"fit images of shape {spec.frame_shape}. Use smaller kernels or strides, such as "
+                "[[16,3,1]]."
+            )
+        side = (side - kernel) // stride + 1

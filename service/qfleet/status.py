@@ -1,0 +1,101 @@
+"""A run at one moment, as `qfleet status`, the progress display and `/metrics` show it."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+State = Literal["starting", "running", "finished", "stopped", "failed", "lost"]
+Role = Literal["actor", "replay", "learner", "evaluator"]
+
+
+class Process(BaseModel, frozen=True):
+    role: Role
+    node: str
+    pid: int
+
+
+class Status(BaseModel, frozen=True, use_attribute_docstrings=True):
+    """The docstring under each field is its line in docs/runs.md and its help in `/metrics`."""
+
+    state: State = "starting"
+    """`starting`, `running`, `finished`, `stopped`, `failed`, or `lost` if the trainer vanished."""
+    reason: str | None = None
+    """Why the run ended."""
+    run: str
+    """The run folder."""
+    env_id: str
+    """The environment."""
+    env_steps: int = 0
+    """Agent decisions that have reached the replay."""
+    updates: int = 0
+    """Gradient steps."""
+    samples: int = 0
+    """Transitions trained on, repeats included."""
+    episodes: int = 0
+    """Training episodes completed."""
+    train_seconds: float = 0.0
+    """Wall time after start-up, evaluation included."""
+    progress: float | None = None
+    """The share done of the nearer of `stop.env_steps` and `stop.seconds`."""
+    restored_updates: int | None = None
+    """The update count of the last checkpoint restored."""
+    env_steps_per_second: float = 0.0
+    """Over the last ten seconds."""
+    samples_per_second: float = 0.0
+    """Over the last ten seconds."""
+    samples_per_insert: float | None = None
+    """Samples for each transition after warm-up, as measured."""
+    train_score: float | None = None
+    """The mean true score of the last 100 training episodes, exploration included."""
+    eval_score: float | None = None
+    """The mean evaluation score of the best policy."""
+    last_eval_score: float | None = None
+    """The mean score of the latest evaluation."""
+    last_eval_capped: int = 0
+    """Episodes of the latest evaluation that were cut off at `eval.max_episode_steps`."""
+    evaluations: int = 0
+    """Evaluations completed."""
+    loss: float | None = None
+    """The mean loss of recent updates."""
+    q_mean: float | None = None
+    """The mean Q-value of recently trained actions."""
+    td_error: float | None = None
+    """The mean absolute TD error of recent updates."""
+    gradient_norm: float | None = None
+    """The mean gradient norm of recent updates, before clipping."""
+    exploration: float | None = None
+    """The mean ε over all environments, or the Boltzmann temperature."""
+    weight_lag_updates: int = 0
+    """Updates between the newest weights and those behind the latest experience."""
+    actors: int = 0
+    """Live actors."""
+    replay_size: int = 0
+    """Transitions in the replay."""
+    replay_bytes: int = 0
+    """Memory that the replay takes."""
+    replay_budget_bytes: int = 0
+    """Memory that the replay may take."""
+    cache_bytes: int = 0
+    """Decoded frames on the learner's device."""
+    evicted_for_memory: int = 0
+    """Transitions evicted early because the replay's memory budget was reached."""
+    stale_priorities: int = 0
+    """Priority updates dropped because their transitions had been evicted."""
+    learner_busy: float = 0.0
+    """The share of the last ten seconds in which the learner worked."""
+    actors_busy: float = 0.0
+    """The share of the last ten seconds in which the average actor worked."""
+    bottleneck: Literal["actors", "learner"] | None = None
+    """The role that the other waits for."""
+    device: str | None = None
+    """The learner's device."""
+    metrics_url: str | None = None
+    """Where Prometheus can scrape the run while it lives."""
+    processes: tuple[Process, ...] = ()
+    """The `role`, `node` and `pid` of each live role."""
+    time: float = 0.0
+    """When this was written, in seconds since 1970."""
+
+    @property
+    def live(self) -> bool:
+        return self.state in ("starting", "running")
