@@ -1,0 +1,30 @@
+# Any MinAtar game in 1M frames. Install MinAtar yourself: it is under the GPL.
+env:
+  id: MinAtar/Breakout-v1
+actors:
+  envs_per_actor: 32
+  chunk_steps: 32
+exploration:
+  epsilon: {start: 1.0, end: 0.01, env_steps: 100_000}
+network:
+  kind: cnn
+  convolutions: [[16, 3, 1]]
+  hidden: [128]
+  layer_norm: true
+replay:
+  capacity: 100_000
+  warmup_transitions: 5000
+  samples_per_insert: 4
+learner:
+  n_step: 5
+  batch_size: 128
+  double: false
+  learning_rate: {start: 1e-3, end: 0, env_steps: 1_000_000}
+  target_period_updates: 100
+eval:
+  episodes: 30
+  epsilon: 0.01
+  every_env_steps: 100_000
+  max_episode_steps: 10_000
+stop:
+  env_steps: 1_000_000

@@ -1,0 +1,21 @@
+# MountainCar-v0, with its own rewards. Pass mark: -110.
+preset: vector
+env:
+  id: MountainCar-v0
+exploration:
+  epsilon: {start: 1.0, end: 0.02, env_steps: 10_000}
+network:
+  hidden: [64, 64]
+replay:
+  capacity: 50_000
+  samples_per_insert: 16
+learner:
+  n_step: 5
+  learning_rate: {start: 4e-3, end: 2e-4, env_steps: 300_000}
+  target_period_updates: 50
+eval:
+  episodes: 100
+  every_env_steps: 20_000
+stop:
+  score: -105
+  env_steps: 400_000
