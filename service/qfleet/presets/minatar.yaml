@@ -11,16 +11,20 @@ network:
   convolutions: [[16, 3, 1]]
   hidden: [128]
   layer_norm: true
+  dueling: true
 replay:
   capacity: 100_000
   warmup_transitions: 5000
   samples_per_insert: 4
+  prioritised: true
 learner:
-  n_step: 5
+  n_step: 3
   batch_size: 128
+  loss: squared
   double: false
-  learning_rate: {start: 1e-3, end: 0, env_steps: 1_000_000}
-  target_period_updates: 100
+  munchausen: true
+  learning_rate: {start: 2e-3, end: 0, env_steps: 1_000_000}
+  target_period_updates: 50
 eval:
   episodes: 30
   epsilon: 0.01
