@@ -56,7 +56,7 @@ def describe(env: Env, config: EnvConfig) -> Spec:
             "Box or Discrete. Wrap it in gymnasium.wrappers.FlattenObservation."
         )
     shape = tuple(int(size) for size in observations.shape)
-    channels_last = len(shape) == 3 and (shape[2] < shape[0] or shape[0] == shape[1] != shape[2])
+    channels_last = len(shape) == 3 and (shape[2] <= shape[0] or shape[0] == shape[1])
     if observations.dtype in (np.uint8, np.bool_):
         scale = 1 / max(1, int(observations.high.max()))
         return Spec(shape, "uint8", *common, scale=scale, channels_last=channels_last)

@@ -51,8 +51,9 @@ class Rollout:
         self._check("reward", rewards)
         real, last = ~self._resetting, terminal | truncated
         if self._config.life_loss_ends_return:
-            lives = np.where(info.get("_lives", "lives" in info), info.get("lives", 0), self._lives)
-            terminal = terminal | (real & (lives < self._lives))
+            before = self._lives * real  # a new game's lives say nothing about the last one's
+            lives = np.where(info.get("_lives", "lives" in info), info.get("lives", 0), before)
+            terminal = terminal | (lives < before)
             self._lives = lives
         self._running_scores += rewards
         if last.any():
