@@ -32,7 +32,9 @@ class UpdateStep:
         self._quantiles = config.network.quantiles
         self.generator = generator
         self.online = network
-        self.target = copy.deepcopy(network).eval().requires_grad_(False)
+        # Left in training mode, so that spectral norm iterates on the target's own weights. After a
+        # soft update, the averaged singular vectors do not belong to the averaged weights.
+        self.target = copy.deepcopy(network).requires_grad_(False)
         self.online_flat, self.target_flat = flatten(self.online), flatten(self.target)
         self.optimiser = FlatAdam(
             self.online, self.online_flat, learner.adam_epsilon, learner.max_gradient_norm

@@ -1,0 +1,131 @@
+"""Layers and networks on hand-computed numbers."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch import tensor
+from torch.testing import assert_close
+
+from qfleet_core import chunks
+from qfleet_core.config import NetworkConfig
+from qfleet_core.inference import Inference
+from qfleet_core.layers import Dense, Residual, cosine_features, dueling, noise_term
+from qfleet_core.networks import QNetwork, get_weights
+from qfleet_core.spec import Spec
+
+ATARI = Spec((84, 84), "uint8", stack=4, actions=6, scale=1 / 255)
+VECTOR = Spec((3,), "float32", stack=1, actions=2)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def test_dueling_centres_each_samples_advantages_on_their_mean():
+    q = dueling(tensor([[10.0], [0]]), tensor([[1.0, 2, 6], [99, 99, 99]]))
+    assert q.tolist() == [[8, 9, 13], [0, 0, 0]]
+
+
+def test_cosine_features_count_from_one():
+    features = cosine_features(tensor([[1 / 3, 1 / 2]]), 3)
+    assert_close(features, tensor([[[0.5, -0.5, -1], [0, -1, 0]]]))
+
+
+def test_the_noise_term_takes_signed_square_roots_of_both_factors():
+    # The factors are (2, −3) and (1, −4): 1 × (2 − 12 + 5) and −4 × (6 − 24 + 7).
+    sigma, noises = tensor([[1.0, 2], [3, 4]]), (tensor([4.0, -9]), tensor([1.0, -16]))
+    assert noise_term(tensor([1.0, 2]), sigma, tensor([5.0, 7]), *noises).tolist() == [-5, 44]
+
+
+def test_noise_is_drawn_for_each_sample_and_shared_by_its_quantiles():
+    layer, x = Dense(4, 2, hidden=False, noisy=True), torch.ones(20_000, 2, 4)
+    noise = (layer(x, torch.Generator().manual_seed(0)) - layer(x)).detach()
+    assert_close(noise[:, 0], noise[:, 1])
+    # σ = 0.5 / √4, and each signed square root has variance √(2/π).
+    unit = math.sqrt(2 / math.pi)
+    assert noise[:, 0].var() == pytest.approx(0.25**2 * (4 * unit + 1) * unit, rel=0.05)
+
+
+def test_layer_norm_comes_before_the_relu():
+    layer = Dense(2, 2, hidden=True, norm=True).requires_grad_(False)
+    layer.weight.copy_(torch.eye(2))
+    layer.bias.zero_()
+    assert_close(layer(tensor([[30.0, 50]])), tensor([[0.0, 1]]))
+
+
+def test_a_residual_block_adds_to_its_untouched_input():
+    block = Residual(1, normalised=False).requires_grad_(False)
+    for convolution, bias in ((block.first, -3), (block.second, 1)):
+        convolution.weight.fill_(2)
+        convolution.bias.fill_(bias)
+    assert block(tensor([-5.0, 4]).view(2, 1, 1, 1)).flatten().tolist() == [-5 + 1, 4 + 11]
+
+
+def test_the_default_convolutions_are_the_nature_networks():
+    network = QNetwork(NetworkConfig(kind="cnn", hidden=(512,)), ATARI)
+    weights = [tuple(p.shape) for p in network.parameters() if p.dim() > 1]
+    assert weights == [(32, 4, 8, 8), (64, 32, 4, 4), (64, 64, 3, 3), (512, 3136), (6, 512)]
+
+
+def test_adaptive_pooling_fixes_the_width_of_impalas_features():
+    network = QNetwork(NetworkConfig(kind="impala", pool_size=6, hidden=(512,)), ATARI)
+    assert network.actions[0].in_features == 64 * 6 * 6
+
+
+def test_images_give_the_same_q_whichever_axis_holds_their_channels():
+    config = NetworkConfig(kind="cnn", convolutions=((4, 3, 1),), hidden=())
+    first = QNetwork(config, Spec((3, 6, 5), "float32", stack=2, actions=2))
+    last = QNetwork(config, Spec((6, 5, 3), "uint8", 2, 2, scale=1 / 255, channels_last=True))
+    last.load_state_dict(first.state_dict())
+    pixels = torch.randint(256, (7, 2, 6, 5, 3), dtype=torch.uint8)
+    assert_close(last(pixels), first(pixels.permute(0, 1, 4, 2, 3) / 255))
+
+
+def test_discrete_states_are_one_hot_from_their_first_number():
+    spec = Spec((), "float32", stack=1, actions=2, states=3, first_state=5)
+    network = QNetwork(NetworkConfig(hidden=()), spec)
+    output = network.actions[0]
+    assert_close(network(tensor([[5.0], [6], [7]])), output.weight.T + output.bias)
+
+
+def test_a_distributional_q_is_the_mean_of_evenly_spaced_quantiles():
+    network, x = QNetwork(NetworkConfig(quantiles=2, dueling=True), VECTOR), torch.randn(5, 1, 3)
+    low, high = (network.returns(x, torch.full((5, 1), tau))[:, 0] for tau in (0.25, 0.75))
+    assert_close(network(x), (low + high) / 2)
+    assert not torch.allclose(low, high)
+
+
+def test_inference_copies_read_only_weights_and_is_noisy_only_with_a_seed():
+    config, x = NetworkConfig(noisy=True), np.ones((1, 1, 3), np.float32)
+    source = QNetwork(config, VECTOR)
+    weights = get_weights(source, 7)
+    weights.flat.flags.writeable = False
+    quiet, noisy = (Inference(QNetwork(config, VECTOR), noise_seed=seed) for seed in (None, 0))
+    quiet.load(weights)
+    noisy.load(weights)
+    np.testing.assert_allclose(quiet(x), source(torch.from_numpy(x)).detach(), atol=1e-6)
+    assert quiet.version == 7
+    assert len({q(x).tobytes() for q in (quiet, quiet, noisy, noisy)}) == 3
+
+
+def test_published_weights_do_not_change_as_training_goes_on():
+    network = QNetwork(NetworkConfig(hidden=()), VECTOR).requires_grad_(False)
+    weights = get_weights(network, 0)
+    network.actions[0].weight.zero_()
+    assert weights.flat.all()
+
+
+def test_frames_that_do_not_compress_still_come_back_exactly():
+    frames = np.random.default_rng(0).integers(256, size=(5, 84, 84), dtype=np.uint8)
+    assert np.array_equal(chunks.decompress(chunks.compress(frames), ATARI, 5), frames)
+
+
+def test_stack_positions_pad_what_came_before_the_episode():
+    transitions = np.zeros(2, chunks.TRANSITION)
+    transitions["steps"], transitions["depth"] = [1, 255], [1, 3]
+    now, then = chunks.stack_positions(transitions, 3).tolist()
+    assert now == [[-1, -1, 2], [0, 1, 2]]
+    assert then == [[-1, 2, 3], [255, 256, 257]]
