@@ -11,7 +11,7 @@ from qfleet_actors.exploration import epsilon_greedy
 from qfleet_actors.rollout import require_finite
 from qfleet_core.errors import DivergedError
 from qfleet_core.inference import Inference
-from qfleet_core.networks import QNetwork
+from qfleet_core.policy import q_module
 from qfleet_core.records import Evaluation, Weights
 from qfleet_core.saved_policy import PolicyInfo
 from qfleet_core.seeds import Stream, draw_seeds, generator
@@ -32,7 +32,7 @@ class Evaluator:
 
     def __init__(self, info: PolicyInfo, envs: int = DEFAULT_ENVS, device: str = "cpu") -> None:
         self._info = info
-        self._q = Inference(QNetwork(info.network, info.spec), device)
+        self._q = Inference(q_module(info), device)
         self._count = min(envs, info.eval.episodes)
         self._envs: list[Env] = []
 

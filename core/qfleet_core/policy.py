@@ -6,9 +6,17 @@ from numpy.typing import ArrayLike
 from qfleet_core.errors import BadInputError
 from qfleet_core.inference import Inference
 from qfleet_core.networks import QNetwork
-from qfleet_core.saved_policy import SavedPolicy
+from qfleet_core.saved_policy import PolicyInfo, SavedPolicy, TableInfo
 from qfleet_core.spec import Array
 from qfleet_core.stacking import FrameStacks
+from qfleet_core.table import QTable
+
+
+def q_module(info: PolicyInfo) -> QNetwork | QTable:
+    """The module that a saved policy's weights belong in. It maps stacks to Q-values."""
+    if isinstance(info.network, TableInfo):
+        return QTable(info.spec, info.network.bins)
+    return QNetwork(info.network, info.spec)
 
 
 class Policy:
@@ -22,7 +30,7 @@ class Policy:
         self.info = saved.info
         self.updates = saved.weights.version
         self._spec = saved.info.spec
-        self._q = Inference(QNetwork(saved.info.network, self._spec))
+        self._q = Inference(q_module(saved.info))
         self._q.load(saved.weights)
         self.reset()
 
@@ -43,6 +51,15 @@ class Policy:
         spec, array = self._spec, np.asarray(observation)
         if not np.isfinite(array).all():
             raise BadInputError("The observation holds NaN or infinity.")
+        if spec.states:
+            first, last = spec.first_state, spec.first_state + spec.states - 1
+            # A stack is padded with zeros before the episode's start.
+            states = array.ravel()[-1:]
+            if ((states < first) | (states > last) | (states % 1 != 0)).any():
+                raise BadInputError(
+                    f"The observation {observation} is not a state of {self.info.env.id}, "
+                    f"whose states are {first} to {last}."
+                )
         history = FrameStacks(spec, 1)
         if array.shape == spec.stack_shape:
             history.stacks[0] = array

@@ -1,6 +1,7 @@
 """A policy as it is stored: weights, and all that is needed to use them."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from pydantic import BaseModel
 
@@ -10,10 +11,18 @@ from qfleet_core.records import Weights
 from qfleet_core.spec import Spec
 
 
+class TableInfo(BaseModel, frozen=True):
+    """Stands in for a network's settings when the policy is a table."""
+
+    kind: Literal["table"] = "table"
+    bins: int | None
+    """Bins in each dimension of a Box observation, or None for a Discrete one."""
+
+
 class PolicyInfo(BaseModel, frozen=True):
     env: EnvConfig
     spec: Spec
-    network: NetworkConfig
+    network: NetworkConfig | TableInfo
     eval: EvalConfig
     env_steps: int
     score: float | None = None

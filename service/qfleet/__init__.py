@@ -7,16 +7,30 @@ from qfleet_core.errors import BadInputError, TrainingError
 
 if TYPE_CHECKING:
     from qfleet.policies import evaluate, load_policy, make_env
+    from qfleet.solving import policy_iteration, solve, value_iteration
     from qfleet.training import train
 
-__all__ = ["BadInputError", "TrainingError", "evaluate", "load_policy", "make_env", "train"]
+__all__ = [
+    "BadInputError",
+    "TrainingError",
+    "evaluate",
+    "load_policy",
+    "make_env",
+    "policy_iteration",
+    "solve",
+    "train",
+    "value_iteration",
+]
 
 # Imported on first use, so that the command line starts without torch or Gymnasium.
 _HOMES = {
     "evaluate": "policies",
     "load_policy": "policies",
     "make_env": "policies",
+    "policy_iteration": "solving",
+    "solve": "solving",
     "train": "training",
+    "value_iteration": "solving",
 }
 
 
