@@ -35,6 +35,11 @@ def settings(registration: EnvSpec, kwargs: dict[str, Any]) -> dict[str, Any]:
     """The id's settings under the user's. A step is four frames whichever id names the game."""
     for key in kwargs.keys() & _MANAGED.keys():
         raise BadInputError(f"env.kwargs.{key} cannot be set for Atari. Use {_MANAGED[key]}.")
+    sticky = kwargs.get("repeat_action_probability", 0)
+    if not (isinstance(sticky, int | float) and 0 <= sticky <= 1):  # ALE would take anything
+        raise BadInputError(
+            f"env.kwargs.repeat_action_probability={sticky}: should be a number from 0 to 1."
+        )
     return {**registration.kwargs, "frameskip": 4, **kwargs}
 
 

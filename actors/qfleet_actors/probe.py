@@ -56,6 +56,8 @@ def describe(env: Env, config: EnvConfig) -> Spec:
             "Box or Discrete. Wrap it in gymnasium.wrappers.FlattenObservation."
         )
     shape = tuple(int(size) for size in observations.shape)
+    if 0 in shape:
+        raise BadInputError(f"env.id={config.id} has empty observations, of shape {shape}.")
     channels_last = len(shape) == 3 and (shape[2] <= shape[0] or shape[0] == shape[1])
     if observations.dtype in (np.uint8, np.bool_):
         scale = 1 / max(1, int(observations.high.max()))

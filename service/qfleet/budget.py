@@ -1,9 +1,14 @@
 """Fitting the replay, the learner's cache and the processes into memory before a run starts."""
 
-from bisect import bisect_right
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import pairwise
+
+from pydantic import ValidationError
 
 from qfleet_actors.probe import Probe
-from qfleet_core.config import Config
+from qfleet_core.config import Config, NetworkConfig
 from qfleet_core.errors import BadInputError
 from qfleet_core.sizing import GB, cache_slots
 from qfleet_core.spec import Spec
@@ -17,12 +22,35 @@ def size(count: float) -> str:
     return f"{count / GB:,.1f} GB" if count >= GB else f"{count / 1e6:,.1f} MB"
 
 
+def network_bytes(network: NetworkConfig, spec: Spec) -> int:
+    """About one copy of the weights, worked out without building them or importing torch."""
+    count, features = 0, math.prod(spec.stack_shape) * (spec.states or 1)
+    if network.kind != "mlp" and spec.image_shape:
+        channels, *sides = spec.image_shape
+        for width, kernel, stride in network.convolutions if network.kind == "cnn" else ():
+            count += channels * width * kernel**2
+            channels, sides = width, [(side - kernel) // stride + 1 for side in sides]
+        for base in (16, 32, 32) if network.kind == "impala" else ():
+            width = base * network.impala_width
+            count += 9 * width * (channels + 4 * width)
+            channels, sides = width, [(side + 1) // 2 for side in sides]
+        features = channels * (network.pool_size**2 if network.pool_size else math.prod(sides))
+    layers = [a * b for a, b in pairwise([features, *network.hidden, spec.actions])]
+    copies = (1 + network.dueling) * (1 + network.noisy)
+    return 4 * (count + sum(layers[:-2]) + copies * sum(layers[-2:]))
+
+
 def learner_bytes(config: Config, spec: Spec) -> int:
-    """The frame cache, and a batch: its misses, its two stacks, and those again as floats."""
+    """The frame cache; a batch's misses, its two stacks, and those again as floats; and weights.
+
+    The weights are there six times: online, target, gradient, Adam's two moments and a broadcast.
+    """
     cached = 0 if config.learner.device == "cuda" else cache_slots(config, spec)
     per_sample = config.learner.n_step + 11 * spec.stack
     frames = cached * config.chunk_frames + config.learner.batch_size * per_sample
-    return _TORCH_PROCESS_BYTES + frames * spec.frame_bytes
+    return (
+        _TORCH_PROCESS_BYTES + frames * spec.frame_bytes + 6 * network_bytes(config.network, spec)
+    )
 
 
 def local_overhead_bytes(config: Config, spec: Spec, serial: bool) -> int:
@@ -30,12 +58,20 @@ def local_overhead_bytes(config: Config, spec: Spec, serial: bool) -> int:
     envs = config.actors.count * config.actors.envs_per_actor
     unsent = envs * (2 * config.chunk_frames + 5 * spec.stack) * spec.frame_bytes
     processes = 0 if serial else _RAY_BYTES + (config.actors.count + 1) * _TORCH_PROCESS_BYTES
-    return learner_bytes(config, spec) + unsent + processes
+    acting = 2 * (config.actors.count + 1) * network_bytes(config.network, spec)
+    return learner_bytes(config, spec) + unsent + processes + acting
 
 
 def replay_budget(config: Config, probe: Probe, free_bytes: int, overhead_bytes: int) -> int:
     """The bytes that the replay may take. Refuses a replay that would not fit in them."""
     room = free_bytes - overhead_bytes
+    weights = network_bytes(config.network, probe.spec)
+    if room <= 0 and 10 * weights > free_bytes:
+        raise BadInputError(
+            f"With network.hidden={list(config.network.hidden)}, the network takes about "
+            f"{size(weights)} for {config.env.id}. Training keeps ten copies, and "
+            f"{size(free_bytes)} is free. Make the network, or the observations, smaller."
+        )
     if room <= 0:
         raise BadInputError(
             f"With actors.count={config.actors.count}, the processes and the learner's cache need "
@@ -57,15 +93,31 @@ def replay_budget(config: Config, probe: Probe, free_bytes: int, overhead_bytes:
         budget = int(asked * GB)
         limit, other_fix = f"replay.memory_gb={asked:g}", "raise replay.memory_gb"
 
-    def needed(transitions: int) -> int:
-        return full_bytes(config, transitions, probe.chunk_bytes)
-
-    if needed(capacity) > budget:
-        fits = bisect_right(range(1, capacity), budget * 0.95, key=needed)
-        fits = round(fits - 5 * 10 ** (len(str(fits)) - 3), 2 - len(str(fits)))
-        lower = f"Set replay.capacity={int(fits)}, or" if fits >= 1 else "You must"
+    needed = full_bytes(config, capacity, probe.chunk_bytes)
+    if needed > budget:
+        advice = "You must"
+        for smaller in _smaller_replays(config):
+            # A tiny replay has shorter chunks, which take no more than the one that was measured.
+            if full_bytes(smaller, smaller.replay.capacity, probe.chunk_bytes) <= 0.95 * budget:
+                advice = f"Set replay.capacity={smaller.replay.capacity}"
+                if smaller.warmup_transitions != config.warmup_transitions:
+                    advice += f" replay.warmup_transitions={smaller.warmup_transitions}"
+                advice += ", or"
+                break
         raise BadInputError(
-            f"replay.capacity={capacity} needs about {size(needed(capacity))} of memory, and the "
-            f"budget is {limit}. {lower} {other_fix}."
+            f"replay.capacity={capacity} needs about {size(needed)} of memory, and the "
+            f"budget is {limit}. {advice} {other_fix}."
         )
     return budget
+
+
+def _smaller_replays(config: Config) -> Iterator[Config]:
+    """The valid configs with a smaller capacity of two significant digits, largest first."""
+    for power in reversed(range(len(str(config.replay.capacity)) - 1)):
+        for capacity in range(99 * 10**power, 9 * 10**power, -(10**power)):
+            if capacity < config.replay.capacity:
+                tree = config.model_dump()
+                warmup = min(config.replay.warmup_transitions, capacity)
+                tree["replay"] |= {"capacity": capacity, "warmup_transitions": warmup}
+                with suppress(ValidationError):
+                    yield Config.model_validate(tree)

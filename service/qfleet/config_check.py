@@ -25,18 +25,22 @@ def validate(tree: Tree, given: Tree) -> Config:
         # A misspelt key also leaves the right one missing, and is the better thing to report.
         first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
         raise BadInputError(_explain(first, dict(leaves(tree)))) from None
-    inert = config.inert_keys()
+    refuse_inert(given, config.inert_keys())
+    return config
+
+
+def refuse_inert(given: Tree, inert: dict[str, str]) -> None:
+    """Refuses a key that would do nothing, unless it only says that something is off."""
     for key, value in leaves(given):
         need = inert.get(".".join(key.split(".")[:2]))
         if need and value is not False and value is not None:
-            raise BadInputError(f"{key}={value} would have no effect: it needs {need}.")
-    return config
+            raise BadInputError(f"{key}={_show(value)} would have no effect: it needs {need}.")
 
 
 def _explain(details: ErrorDetails, written: Tree) -> str:
     key = ".".join(map(str, details["loc"]))
     problem = details["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    if not key:
+    if not details["loc"]:
         return problem
     match details["type"]:
         case "extra_forbidden":
@@ -44,16 +48,25 @@ def _explain(details: ErrorDetails, written: Tree) -> str:
             return f"{key} is not a setting.{_suggest(key)}"
         case "missing" if key in ("env", "env.id"):
             return "env.id is missing. Name an environment, such as env.id=CartPole-v1."
+        case "missing" if isinstance(details["loc"][-1], int):
+            problem = "should be [channels, kernel, stride]"
         case "missing":
-            return f"{key} is missing."
+            return f"{key} is missing. A schedule needs start, end and env_steps, or is one number."
         case "model_type":
             problem = "should be a section of key: value pairs"
         case "tuple_type":
             problem = "should be a list in square brackets"
-    section = key.rpartition(".")[0]
-    key = section if section in written else key  # a schedule that was written as one number
-    value = "null" if details["input"] is None else details["input"]
-    return f"{key}={value}: {problem}."
+    # The fault may lie inside what was written: in a list, or in a schedule given as one number.
+    whole = next((whole for whole in written if key.startswith(f"{whole}.")), key)
+    value = written.get(whole, details["input"])
+    if isinstance(value, list) and isinstance(details["loc"][-1], int):
+        problem = f"{details['input']} {problem}"
+    return f"{whole}={_show(value)}: {problem}."
+
+
+def _show(value: object) -> str:
+    """A value as it would be typed."""
+    return {"True": "true", "False": "false", "None": "null"}.get(repr(value), str(value))
 
 
 def _suggest(key: str) -> str:

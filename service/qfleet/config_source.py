@@ -3,13 +3,14 @@
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
 from qfleet import config_text, presets
-from qfleet.config_check import validate
+from qfleet.config_check import refuse_inert, validate
 from qfleet.config_text import Overrides, Tree, merge
 from qfleet_actors import atari
 from qfleet_actors.envs import find_env
@@ -21,6 +22,7 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 
 _MAX_FILE_BYTES = 1_000_000
 _NATURE_MIN_SIDE = 36
+_HEADINGS = Config.model_fields.keys()
 
 
 def allow_imports_from(folder: Path) -> None:
@@ -30,15 +32,22 @@ def allow_imports_from(folder: Path) -> None:
 
 
 def load_config(source: Source, overrides: Overrides = ()) -> Config:
-    given = _read(source)
+    written, changes = _read(source), config_text.override_tree(overrides)
     allow_imports_from(Path.cwd())
-    given = merge(given, config_text.override_tree(overrides))
-    preset = given.pop("preset", None)
+    preset = changes.pop("preset", written.pop("preset", None))
+    given = merge(written, changes)
     if preset == "auto":
         base = _suited_to(validate({"env": given.get("env", {})}, {}))
     else:
         base = {} if preset is None else _preset(str(preset))
-    return validate(merge(base, given), given)
+    config = validate(merge(base, given), changes)
+    inert = config.inert_keys()
+    # An override may switch off a feature that the file tunes, just as it may a preset's.
+    with suppress(BadInputError):
+        before = validate(merge(base, written), {}).inert_keys()
+        inert = {key: need for key, need in inert.items() if key in before}
+    refuse_inert(written, inert)
+    return config
 
 
 def preset_config(name: str) -> Config:
@@ -49,7 +58,14 @@ def preset_config(name: str) -> Config:
 def _read(source: Source) -> Tree:
     if isinstance(source, Mapping):
         return merge({}, source)
-    name, path = os.fspath(source), Path(source).expanduser()
+    try:
+        return _read_name(os.fspath(source))
+    except OSError as error:
+        raise BadInputError(f"The config {source} cannot be read: {error.strerror}.") from None
+
+
+def _read_name(name: str) -> Tree:
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's own raises for an unknown user)
     if name in presets.names():
         return {"preset": name}
     if path.is_file():
@@ -60,9 +76,14 @@ def _read(source: Source) -> Tree:
             raise BadInputError(f"{name} should hold key: value pairs, such as `preset: cartpole`.")
         allow_imports_from(path.parent)
         # A heading with nothing under it, as when its keys are commented out, changes nothing.
-        return merge({}, {key: value for key, value in tree.items() if value is not None})
+        tree = merge({}, {k: v for k, v in tree.items() if v is not None or k not in _HEADINGS})
+        if isinstance(tree.get("env"), dict) and tree["env"].get("kwargs", {}) is None:
+            del tree["env"]["kwargs"]
+        return tree
     if path.suffix in (".yaml", ".yml"):
         raise BadInputError(f"The config file {name} does not exist.")
+    if (path / "config.yaml").is_file():
+        raise BadInputError(f"{name} is a folder. Did you mean {path / 'config.yaml'}?")
     if "-v" not in name and ":" not in name and "/" not in name:
         bare = {registration.name for registration in gym.registry.values()}
         if name not in bare:

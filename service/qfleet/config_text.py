@@ -4,7 +4,8 @@ import io
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML, ScalarNode, YAMLError
+from ruamel.yaml.resolver import VersionedResolver
 
 from qfleet_core.config import Config
 from qfleet_core.errors import BadInputError
@@ -13,9 +14,20 @@ Tree = dict[str, Any]
 Overrides = Mapping[str, Any] | Sequence[str]
 
 
+class _Resolver(VersionedResolver):
+    """Reads a bare yes, no, on or off as a boolean. As text, `is_slippery: no` would be true."""
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        if kind is ScalarNode and value.lower() in ("yes", "no", "on", "off"):
+            value = "true"  # only the type is decided here
+        return super().resolve(kind, value, implicit)
+
+
 def _yaml() -> YAML:
     # YAML 1.2, in which 1e-4 is a number and a repeated key is an error.
-    return YAML(typ="safe", pure=True)
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Resolver = _Resolver
+    return yaml
 
 
 def parse(text: str | bytes, source: str) -> Any:

@@ -10,36 +10,43 @@ import psutil
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
 
+# (controller, the limit's file, what memory.stat calls the memory in use), for cgroup v2 and v1.
+_MEMORY_FILES = (
+    ("", "memory.max", ("anon", "shmem")),
+    ("memory", "memory.limit_in_bytes", ("total_rss", "total_shmem")),
+)
 
-def _cgroup_files(controller: str, name: str) -> Iterator[list[str]]:
-    """The words in file `name` of this process's control group and of each group above it.
 
-    The controller is "" under cgroup v2.
-    """
+def _words(file: Path) -> list[str]:
+    return file.read_text().split() if file.exists() else []
+
+
+def _groups(controller: str) -> Iterator[Path]:
+    """The folders of this process's control group and of each above it. v2's controller is ""."""
     for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []:
         _, controllers, path = line.split(":", 2)
         if controller in controllers.split(","):
             for group in [Path(path), *Path(path).parents]:
-                file = CGROUP_ROOT / controllers / group.relative_to("/") / name
-                if file.exists():
-                    yield file.read_text().split()
+                yield CGROUP_ROOT / controllers / group.relative_to("/")
 
 
 def cores() -> int:
-    quotas = [
-        *_cgroup_files("", "cpu.max"),
-        *zip(
-            (words[0] for words in _cgroup_files("cpu", "cpu.cfs_quota_us")),
-            (words[0] for words in _cgroup_files("cpu", "cpu.cfs_period_us")),
-            strict=True,
-        ),
+    quotas = [_words(group / "cpu.max") for group in _groups("")] + [
+        _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us")
+        for group in _groups("cpu")
     ]
-    limits = [math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit()]
+    limits = [math.ceil(int(q[0]) / int(q[1])) for q in quotas if q and q[0].isdigit()]
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min([usable or 1, *limits])
 
 
 def free_memory_bytes() -> int:
-    limits = [*_cgroup_files("", "memory.max"), *_cgroup_files("memory", "memory.limit_in_bytes")]
-    numbers = [int(words[0]) for words in limits if words[0].isdigit()]
-    return min([psutil.virtual_memory().available, *numbers])
+    """Under a limit, what is left of it. Cached files count as free: the kernel gives them up."""
+    free = [psutil.virtual_memory().available]
+    for controller, limit_file, used_keys in _MEMORY_FILES:
+        for group in _groups(controller):
+            if (limit := _words(group / limit_file)) and limit[0].isdigit():
+                words = _words(group / "memory.stat")
+                stat = dict(zip(words[::2], words[1::2], strict=True))
+                free.append(int(limit[0]) - sum(int(stat.get(key, 0)) for key in used_keys))
+    return max(0, min(free))

@@ -5,8 +5,8 @@ from contextlib import closing
 import ale_py
 import numpy as np
 import pytest
-from acting import linear_weights, packets, set_up, started_actor, unpack
 
+from acting import linear_weights, packets, set_up, started_actor, unpack
 from qfleet import BadInputError
 from qfleet.preflight import Plan
 from qfleet_actors.envs import make_env

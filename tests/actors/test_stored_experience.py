@@ -3,12 +3,12 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from acting import linear_weights, packets, play, set_up, started_actor, unpack
-from worlds import ThreeLives, World, world
 
+from acting import linear_weights, packets, play, set_up, started_actor, unpack
 from qfleet import TrainingError
 from qfleet_actors.returns import n_step_returns
 from qfleet_core.errors import DivergedError
+from worlds import ThreeLives, World, world
 
 COUNTER = "worlds:Counter-v0"
 ONE_ENV = {"actors.envs_per_actor": 1}

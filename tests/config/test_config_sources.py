@@ -1,0 +1,113 @@
+"""The forms that CONFIG and overrides take."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from qfleet import config_text, presets
+from qfleet.config_source import load_config, preset_config
+from qfleet.preflight import check_env
+from qfleet_core.config import Schedule
+
+
+@pytest.fixture(autouse=True)
+def _keep_the_import_path(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+def load_text(text, *overrides, encoding="utf-8"):
+    Path("my.yaml").write_bytes(text.encode(encoding))
+    return load_config("my.yaml", overrides)
+
+
+def test_overrides_beat_the_file_which_beats_its_preset_which_beats_the_defaults():
+    text = "preset: dqn\nlearner:\n  gamma: 0.5\n  n_step: 7\nreplay.capacity: 50_000\n"
+    config = load_text(text, "learner.gamma=0.1", "learner.gamma=0.25", "stop.env_steps=null")
+    assert (config.learner.gamma, config.learner.n_step) == (0.25, 7)
+    assert (config.replay.capacity, config.stop.env_steps) == (50_000, None)
+    assert config.env == load_config("dqn").env
+    assert config.learner.loss == "huber"
+
+
+def test_numbers_and_booleans_mean_what_people_mean():
+    config = load_text(
+        "env: {id: FrozenLake-v1, kwargs: {is_slippery: no, a: On, b: 'no', c: 1e-4}}\n"
+        "learner: {learning_rate: 1e-4}\nreplay: {capacity: 1e6}\nseed: 010\n"
+    )
+    assert config.env.kwargs == {"is_slippery": False, "a": True, "b": "no", "c": 0.0001}
+    assert config.learner.learning_rate.at(0) == 0.0001
+    assert (config.replay.capacity, config.seed) == (10**6, 10)
+    assert load_text(config_text.dump(config)) == config
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_reads_the_same(encoding):
+    text = "# γ\r\npreset: cartpole\r\nseed: 3\r\n"
+    assert load_text(text, encoding=encoding) == load_config("cartpole", ["seed=3"])
+
+
+def test_a_heading_whose_keys_are_commented_out_changes_nothing():
+    text = "preset: cartpole\nlearner:\n#  gamma: 0.5\nenv:\n  kwargs:\n#    a: 1\n"
+    assert load_text(text) == load_config("cartpole")
+
+
+def test_an_override_may_switch_off_what_the_file_tunes():
+    saved = config_text.dump(load_config("apex"))
+    config = load_text(saved, "replay.enabled=false", "exploration.kind=boltzmann")
+    assert (config.prioritised, config.exploration.kind) == (False, "boltzmann")
+
+
+def test_a_dotted_null_in_a_file_lifts_a_stop_condition():
+    assert load_text("preset: cartpole\nstop.score: null\n").stop.score is None
+
+
+def test_a_schedule_is_linear_then_flat_and_one_end_can_be_overridden():
+    schedule = Schedule(start=4, end=1, env_steps=6)
+    assert [schedule.at(steps) for steps in (0, 2, 6, 99)] == [4, 3, 1, 1]
+    given = [
+        "exploration.epsilon={start: 0.8, end: 0, env_steps: 8}",
+        "exploration.epsilon.end=0.4",
+    ]
+    assert load_config("cartpole", given).exploration.epsilon.at(4) == pytest.approx(0.6)
+
+
+@pytest.mark.parametrize("name", presets.names())
+def test_a_saved_config_reads_back_with_the_same_effect(name):
+    text = config_text.dump(preset_config(name))
+    assert config_text.dump(load_text(text)) == text
+
+
+@pytest.mark.parametrize(
+    ("env_id", "kind", "stack", "score"),
+    [
+        ("CartPole-v1", "mlp", 1, 475),
+        ("Acrobot", "mlp", 1, -100),
+        ("FrozenLake-v1", "mlp", 1, 0.7),
+        ("worlds:Counter-v0", "mlp", 1, None),
+        ("worlds:Drift-v0", "cnn", 4, None),
+    ],
+)
+def test_an_id_gets_the_preset_that_suits_it_and_its_own_pass_mark(env_id, kind, stack, score):
+    config = load_config(env_id)
+    assert (config.network.kind, config.env.frame_stack, config.stop.score) == (kind, stack, score)
+
+
+def test_an_atari_id_gets_apex():
+    assert load_config("ALE/Breakout-v5") == load_config("apex", ["env.id=ALE/Breakout-v5"])
+
+
+@pytest.mark.parametrize("side", [5, 16, 17, 35, 36, 84])
+def test_images_of_any_size_get_convolutions_that_fit(side):
+    config = load_config("worlds:Drift-v0", [f"env.kwargs.side={side}"])
+    assert config.network.kind == "cnn"
+    assert check_env(config).spec.image_shape == (4, side, side)
+
+
+def test_a_module_beside_the_config_file_is_found():
+    Path("project").mkdir()
+    Path("project/beside.py").write_text(
+        "import gymnasium, worlds\ngymnasium.register('Beside-v0', worlds.Echo)\n"
+    )
+    Path("project/my.yaml").write_text("preset: auto\nenv: {id: 'beside:Beside-v0'}\n")
+    assert check_env(load_config("project/my.yaml")).spec.actions == 4

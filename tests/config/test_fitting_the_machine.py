@@ -1,0 +1,114 @@
+"""Container limits, and the memory check at launch."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+from acting import set_up
+
+import qfleet
+from qfleet import budget, machine, preflight
+from qfleet.config_source import load_config
+from qfleet_core.config import NetworkConfig
+from qfleet_core.networks import QNetwork, get_weights
+
+
+@pytest.fixture
+def cgroups(tmp_path, monkeypatch):
+    """Stands in for the kernel's files, on a machine of 64 cores."""
+    monkeypatch.setattr(machine, "CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(machine, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+
+    def write(files):
+        for name, text in files.items():
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).write_text(f"{text}\n")
+
+    return write
+
+
+V2 = {
+    "own": "0::/pod/box",
+    "pod/box/cpu.max": "max 100000",
+    "pod/box/memory.max": 9000,
+    "pod/cpu.max": "250000 100000",
+    "pod/memory.max": 10_000,
+    "pod/memory.stat": "anon 3000\nfile 6000\nshmem 500",
+    "memory.max": "max",
+    "other/memory.max": 1,
+}
+V1 = {
+    "own": "5:memory:/docker/hidden\n4:cpu,cpuacct:/docker/hidden\n3:cpuset:/",
+    "cpu,cpuacct/cpu.cfs_quota_us": 150_000,
+    "cpu,cpuacct/cpu.cfs_period_us": 50_000,
+    "cpu,cpuacct/docker/cpu.cfs_quota_us": -1,
+    "cpu,cpuacct/docker/cpu.cfs_period_us": 100_000,
+    "memory/memory.limit_in_bytes": 10_000,
+    "memory/memory.stat": "rss 1\ntotal_cache 6000\ntotal_rss 3000\ntotal_shmem 500",
+}
+
+
+@pytest.mark.parametrize("files", [V1, V2], ids=["v1", "v2"])
+def test_the_tightest_cgroup_decides_and_memory_in_use_is_not_free(cgroups, files):
+    cgroups(files)
+    assert (machine.cores(), machine.free_memory_bytes()) == (3, 6500)
+
+
+def test_without_cgroups_the_whole_machine_counts(cgroups):
+    assert machine.cores() == 64
+    assert machine.free_memory_bytes() > 10**8
+
+
+def test_a_replay_that_fits_the_machine_but_not_its_container_is_refused(cgroups):
+    config = load_config("cartpole", {"replay.capacity": 2e6, "learner.cache_gb": 0})
+    preflight.plan_local(config, serial=True)
+    cgroups({"own": "0::/", "memory.max": 300_000_000})
+    with pytest.raises(qfleet.BadInputError, match=r"replay\.capacity=2000000 needs about"):
+        preflight.plan_local(config, serial=True)
+    with pytest.raises(qfleet.BadInputError, match=r"Lower actors\.count"):
+        preflight.plan_local(config, serial=False)
+
+
+def suggestion(given):
+    with pytest.raises(qfleet.BadInputError) as caught:
+        preflight.plan_local(load_config("vector", given), serial=True)
+    return re.search(r"Set (.*), or", str(caught.value))[1].split()
+
+
+SMALL = ["env.id=CartPole-v1", "actors.envs_per_actor=2", "replay.capacity=1e9"]
+
+
+@pytest.mark.parametrize("memory_gb", [2e-5, 1e-4, 0.01, 0.3])
+@pytest.mark.parametrize("prioritised", ["false", "true"])
+def test_the_suggested_capacity_is_accepted_and_is_not_far_too_small(memory_gb, prioritised):
+    given = [*SMALL, f"replay.memory_gb={memory_gb}", f"replay.prioritised={prioritised}"]
+    given += suggestion(given)
+    plan = preflight.plan_local(load_config("vector", given), serial=True)
+    assert suggestion([*given, f"replay.capacity={2 * plan.config.replay.capacity}"])
+
+
+def test_a_replay_of_the_suggested_capacity_fills_up_within_its_budget():
+    given = [*SMALL, "replay.memory_gb=2e-4", "replay.samples_per_insert=0.1", "eval.episodes=1"]
+    given += suggestion(given)
+    status = qfleet.train("vector", [*given, "stop.env_steps=5000"], serial=True, progress=False)
+    assert status.replay_bytes <= 200_000
+    assert status.replay_size == load_config("vector", given).replay.capacity
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        {"hidden": [300, 200, 100], "noisy": True},
+        {"hidden": []},
+        {"kind": "cnn", "hidden": [512], "dueling": True},
+        {"kind": "impala", "hidden": [64]},
+        {"kind": "impala", "pool_size": 6, "hidden": [512], "dueling": True, "noisy": True},
+    ],
+)
+def test_the_networks_size_is_known_without_building_it(network):
+    _, spec = set_up("worlds:Drift-v0", {"env.frame_stack": 4}, side=84)
+    config = NetworkConfig(**network)
+    built = get_weights(QNetwork(config, spec), 0).flat.nbytes
+    assert budget.network_bytes(config, spec) == pytest.approx(built, rel=0.01)
