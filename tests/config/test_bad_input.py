@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from worlds import World, world
 
 import qfleet
+from worlds import World, world
 
 
 @world

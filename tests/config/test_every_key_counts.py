@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from worlds import World, world
 
 import qfleet
 from qfleet.config_check import known_keys
@@ -17,6 +16,7 @@ from qfleet.config_source import load_config
 from qfleet_actors.evaluator import Evaluator
 from qfleet_learner.learner import Learner
 from qfleet_learner.update import UpdateStep
+from worlds import World, world
 
 
 @world

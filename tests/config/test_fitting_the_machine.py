@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 
 import pytest
-from acting import set_up
 
 import qfleet
+from acting import set_up
 from qfleet import budget, machine, preflight
 from qfleet.config_source import load_config
 from qfleet_core.config import NetworkConfig
