@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
+from threadpoolctl import threadpool_limits
 
 from qfleet_core.errors import BadInputError, TrainingError
 from qfleet_core.spec import Array
@@ -158,9 +159,11 @@ class _PolicyValues:
         rows = policy * mdp.states + np.arange(mdp.states)
         system = sparse.eye_array(mdp.states, format="csr") - self._gamma * mdp.continuation[rows]
         rewards = mdp.rewards.ravel()[rows]
-        self._factorise = self._factorise or not self._iterate(system, rewards)
-        if self._factorise:
-            self._values = linalg.spsolve(system.tocsc(), rewards)
+        # BLAS threads gain nothing on such short calls, and on a busy machine they cost much.
+        with threadpool_limits(1, "blas"):
+            self._factorise = self._factorise or not self._iterate(system, rewards)
+            if self._factorise:
+                self._values = linalg.spsolve(system.tocsc(), rewards)
         return self._values
 
     def _iterate(self, system: sparse.csr_array, rewards: Array) -> bool:

@@ -45,6 +45,10 @@ class TableWorld(gym.Env[Any, int]):
     def observe(self, state: int) -> Any:
         return state
 
+    def history(self, state: int) -> list[Any]:
+        """Observations that tell an agent that it is in `state`, oldest first."""
+        return [self.observe(state)]
+
     def luck(self, action: int) -> float:
         """A number from 0 to 1 that picks the action's outcome."""
         return self.np_random.random()

@@ -1,0 +1,1 @@
+"""Training the real pipeline on problems whose exact answers are known."""

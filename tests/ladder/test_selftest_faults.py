@@ -1,0 +1,96 @@
+"""The self-test passes on the real pipeline, and names each fault that is put into it."""
+
+import re
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import qfleet
+from qfleet.cli import selftest as _registers_the_command  # noqa: F401
+from qfleet.cli.app import app
+from qfleet.selftest.checks import check_problem, run_checks
+from qfleet.selftest.problems import PROBLEMS
+from qfleet_actors import packets
+from qfleet_actors.actor import Actor
+from qfleet_core.stacking import FrameStacks
+from qfleet_learner import feed
+
+ENDINGS, PASSENGER, RECALL = PROBLEMS
+REAL_RETURNS, REAL_LOAD = packets.n_step_returns, Actor.load
+
+
+def failures(problem):
+    checks = check_problem(problem, {"learner.device": "cpu"}, serial=True)
+    return {check.name for check in checks if not check.passed}
+
+
+def test_the_command_exits_1_and_names_a_time_limit_taken_for_termination(monkeypatch):
+    def returns(rewards, terminal, last, gamma, n):
+        return REAL_RETURNS(rewards, terminal | last, last, gamma, n)
+
+    monkeypatch.setattr(packets, "n_step_returns", returns)
+    result = CliRunner().invoke(app, ["selftest", "--serial"])
+    assert result.exit_code == 1
+    assert re.search(r"^time limits .* FAILED\ntermination .* ok$", result.stdout, re.MULTILINE)
+    assert "2 of 7 checks failed: time limits, n-step returns." in result.stdout
+
+
+def test_bootstrapping_beyond_termination_is_caught(monkeypatch):
+    def returns(rewards, terminal, last, gamma, n):
+        return REAL_RETURNS(rewards, np.zeros_like(terminal), last, gamma, n)
+
+    monkeypatch.setattr(packets, "n_step_returns", returns)
+    assert "termination" in failures(ENDINGS)
+
+
+def test_a_discount_that_is_slightly_wrong_is_caught(monkeypatch):
+    def returns(rewards, terminal, last, gamma, n):
+        return REAL_RETURNS(rewards, terminal, last, gamma + 0.03, n)
+
+    monkeypatch.setattr(packets, "n_step_returns", returns)
+    assert failures(ENDINGS) == {"discount", "time limits"}
+
+
+def test_a_short_window_discounted_like_a_whole_one_is_caught(monkeypatch):
+    def returns(rewards, terminal, last, gamma, n):
+        sums, discounts, steps = REAL_RETURNS(rewards, terminal, last, gamma, n)
+        return sums, (discounts > 0) * gamma**n, steps
+
+    monkeypatch.setattr(packets, "n_step_returns", returns)
+    assert failures(PASSENGER) == {"n-step returns"}
+
+
+def test_uncorrected_priorities_are_caught(monkeypatch):
+    monkeypatch.setattr(feed, "importance_weights", lambda chances, _: np.ones_like(chances))
+    assert failures(PASSENGER) == {"prioritised sampling"}
+
+
+def test_stacks_that_forget_the_last_frame_are_caught(monkeypatch):
+    real = FrameStacks.push
+    monkeypatch.setattr(FrameStacks, "push", lambda self, new, first: real(self, new, first | True))
+    assert "stacked pixels" in failures(RECALL)
+
+
+def test_actors_that_keep_their_first_weights_are_caught(monkeypatch):
+    def load(actor, weights):
+        if weights.version == 0:
+            REAL_LOAD(actor, weights)
+
+    monkeypatch.setattr(Actor, "load", load)
+    assert "weights reach actors" in failures(RECALL)
+
+
+def test_the_real_pipeline_passes_on_ray(command):
+    result = command("selftest")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert result.stdout.count(" ok\n") == 7
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"device": "tpu"}, "device=tpu"), ({"serial": True, "address": "auto"}, "without Ray")],
+)
+def test_bad_options_are_refused_before_ray_starts(options, message):
+    with pytest.raises(qfleet.BadInputError, match=message):
+        next(run_checks(**options))
