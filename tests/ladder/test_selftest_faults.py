@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 import qfleet
-from qfleet.cli import selftest as _registers_the_command  # noqa: F401
+from qfleet.cli import selftest, solve  # noqa: F401 (importing a command registers it)
 from qfleet.cli.app import app
 from qfleet.selftest.checks import check_problem, run_checks
 from qfleet.selftest.problems import PROBLEMS
