@@ -10,7 +10,8 @@ def epsilon_greedy(q: Array, epsilon: float | Array, rng: np.random.Generator) -
     """The best action, or with chance ε any action. [E, A], a scalar or [E] -> [E]"""
     envs, actions = q.shape
     chance, pick = rng.random((2, envs))
-    return np.where(chance < epsilon, (pick * actions).astype(np.int64), q.argmax(1))
+    chosen: Array = np.where(chance < epsilon, (pick * actions).astype(np.int64), q.argmax(1))
+    return chosen
 
 
 def boltzmann(q: Array, temperature: float, rng: np.random.Generator) -> Array:

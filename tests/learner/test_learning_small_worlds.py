@@ -96,7 +96,8 @@ def test_munchausen_learns_its_own_fixed_point_with_wider_action_gaps():
         backup = np.c_[np.full(4, 0.5), [*0.9 * values[1:], 1]]
         exact = backup + alpha * np.clip(exact - values[:, None], -1, 0)
     munchausen = {"munchausen": True, "munchausen_temperature": tau, "munchausen_scale": alpha}
-    learned = chain_q(train("Chain", USUAL | {"learner": munchausen}))
+    settings = USUAL | {"learner": munchausen, "replay.samples_per_insert": 16}
+    learned = chain_q(train("Chain", settings))
     np.testing.assert_allclose(learned, exact, atol=0.01)
     assert (np.diff(learned) > 1.5 * np.diff(CHAIN_Q)).all()
 
