@@ -69,7 +69,12 @@ def test_n_step_values_are_exact_where_rewards_ignore_the_action():
             0.03,
             id="iqn",
         ),
-        pytest.param(USUAL | {"network.noisy": True, "exploration.epsilon": 0}, 0.05, id="noisy"),
+        pytest.param(
+            USUAL
+            | {"network.noisy": True, "exploration.epsilon": 0, "replay.warmup_transitions": 600},
+            0.05,
+            id="noisy",
+        ),
         pytest.param(
             REPLAY | TARGET | SETTLING | {"exploration": {"kind": "boltzmann", "temperature": 0.3}},
             0.01,
