@@ -70,9 +70,8 @@ def test_n_step_values_are_exact_where_rewards_ignore_the_action():
             id="iqn",
         ),
         pytest.param(
-            USUAL
-            | {"network.noisy": True, "exploration.epsilon": 0, "replay.warmup_transitions": 600},
-            0.05,
+            USUAL | {"network.noisy": True},
+            0.03,
             id="noisy",
         ),
         pytest.param(
@@ -92,6 +91,13 @@ def test_n_step_values_are_exact_where_rewards_ignore_the_action():
 )
 def test_learned_q_equals_exact_q(settings, tolerance):
     np.testing.assert_allclose(chain_q(train("Chain", settings)), CHAIN_Q, atol=tolerance)
+
+
+def test_noise_alone_explores_enough_to_find_the_best_policy_and_its_values():
+    # As the noise fades the worse action is no longer tried, so only its rank is pinned down.
+    learned = chain_q(train("Chain", USUAL | {"network.noisy": True, "exploration.epsilon": 0}))
+    assert learned.argmax(1).tolist() == [1] * 4
+    np.testing.assert_allclose(learned[:, 1], CHAIN_Q[:, 1], atol=0.02)
 
 
 def test_munchausen_learns_its_own_fixed_point_with_wider_action_gaps():
