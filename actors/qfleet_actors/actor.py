@@ -28,7 +28,7 @@ class Actor:
         self._q = Inference(QNetwork(config.network, spec), config.actors.device, int(seeds[-1]))
         self._builder = PacketBuilder(config, spec, count, sender=int(rng.integers(2**62)))
         self.explorer = Explorer(config.exploration, count, rng)
-        self.explorer.place(index, config.actors.count)
+        self.explorer.place(index, config.actors.first_count)
         envs = make_envs(config.env, count, config.actors.threads)
         self._rollout = Rollout(envs, config.env, spec, seeds[:-1])
         self._busy_seconds = 0.0

@@ -3,7 +3,7 @@
 The docstring under each key is its line in docs/configuration.md.
 """
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import (
     BaseModel,
@@ -11,6 +11,7 @@ from pydantic import (
     ConfigDict,
     Field,
     JsonValue,
+    PlainValidator,
     SerializerFunctionWrapHandler,
     model_serializer,
     model_validator,
@@ -30,6 +31,17 @@ Natural = Annotated[_Int, Field(ge=0)]
 Positive = Annotated[_Float, Field(gt=0)]
 NonNegative = Annotated[_Float, Field(ge=0)]
 Fraction = Annotated[_Float, Field(ge=0, le=1)]
+
+MAX_ACTORS = 4096
+
+
+def _actor_count(value: object) -> int | Literal["auto"]:
+    if value == "auto":
+        return "auto"
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    if is_number and value in range(1, MAX_ACTORS + 1):
+        return int(cast(float, value))
+    raise ValueError(f"should be auto, or a whole number from 1 to {MAX_ACTORS}")
 
 
 class Section(BaseModel):
@@ -92,8 +104,12 @@ class EnvConfig(Section):
 
 
 class ActorsConfig(Section):
-    count: Annotated[Count, Field(le=4096)] = 1
-    """Actor processes."""
+    count: Annotated[int | Literal["auto"], PlainValidator(_actor_count)] = 1
+    """Actor processes. `auto` adds them while the learner starves, and removes idle ones."""
+    min_count: Annotated[Count, Field(le=MAX_ACTORS)] = 1
+    """The fewest actors under `auto`, and the number that it starts with."""
+    max_count: Annotated[Count, Field(le=MAX_ACTORS)] | None = None
+    """The most actors under `auto`. By default, what fits beside the learner at launch."""
     envs_per_actor: Annotated[Count, Field(le=4096)] = 16
     """Environments that each actor steps, with one forward pass for all."""
     chunk_steps: Annotated[Count, Field(le=1024)] = 16
@@ -104,6 +120,10 @@ class ActorsConfig(Section):
     """The share of a GPU that each actor, and the evaluator, reserves."""
     threads: Annotated[Count, Field(le=256)] = 1
     """Cores for each actor: its emulator threads and torch threads."""
+
+    @property
+    def first_count(self) -> int:
+        return self.min_count if self.count == "auto" else self.count
 
 
 class ExplorationConfig(Section):
@@ -147,6 +167,8 @@ class ReplayConfig(Section):
     """If false, each transition is trained on once, in the order of arrival."""
     capacity: Count = 100_000
     """Transitions kept. The oldest go first."""
+    shards: Annotated[Count, Field(le=64)] = 1
+    """Replay processes, which share the capacity and the budget equally."""
     memory_gb: Positive | None = None
     """The replay's budget. By default, as much as it could need, within half the free memory."""
     warmup_transitions: Natural = 1_000
@@ -222,6 +244,22 @@ class StopConfig(Section):
     """Stop when an evaluation averages at least this."""
 
 
+class CheckpointConfig(Section):
+    every_seconds: Positive = 60.0
+    """The time from the start of one checkpoint to the start of the next."""
+    keep: Annotated[Count, Field(ge=2, le=1000)] = 3
+    """How many of the newest checkpoints stay."""
+    lease_seconds: Annotated[Positive, Field(ge=1, le=3600)] = 20.0
+    """A trainer that is silent for this long can be replaced by another."""
+
+
+class SupervisionConfig(Section):
+    stuck_seconds: Annotated[Positive, Field(ge=1)] = 60.0
+    """An actor or evaluator silent for this long is replaced. Other roles get five times it."""
+    max_tries: Count = 5
+    """A role that fails this many times, each within five minutes of starting, ends the run."""
+
+
 class MetricsConfig(Section):
     host: str = "127.0.0.1"
     """The address on which `/metrics` listens."""
@@ -240,6 +278,8 @@ class Config(Section):
     learner: LearnerConfig = LearnerConfig()
     eval: EvalConfig = EvalConfig()
     stop: StopConfig = StopConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    supervision: SupervisionConfig = SupervisionConfig()
     metrics: MetricsConfig = MetricsConfig()
 
     @model_validator(mode="after")
@@ -256,6 +296,19 @@ class Config(Section):
                 f"replay.capacity={replay.capacity} cannot hold what waits for the learner "
                 f"while replay.enabled=false. Raise it to {backlog}."
             )
+        actors = self.actors
+        if actors.count == "auto" and actors.min_count > (actors.max_count or MAX_ACTORS):
+            raise ValueError(
+                f"actors.min_count={actors.min_count} is above actors.max_count={actors.max_count}."
+            )
+        if actors.first_count > self.most_actors:
+            raise ValueError(
+                f"replay.capacity={replay.capacity} is too small for {actors.first_count} actors, "
+                f"which send {self.packet_transitions} transitions at a time. Raise it, or lower "
+                "actors.count or actors.envs_per_actor."
+            )
+        if self.shards > replay.capacity:
+            raise ValueError(f"replay.shards={replay.shards} is above replay.capacity. Lower it.")
         if self.network.kind == "cnn" and not self.network.convolutions:
             raise ValueError("network.convolutions is empty. Add a layer or set network.kind=mlp.")
         return self
@@ -275,8 +328,17 @@ class Config(Section):
     @property
     def chunk_steps(self) -> int:
         """Short enough that unsent steps, two chunks an env, stay small beside the replay."""
-        envs = self.actors.count * self.actors.envs_per_actor
-        return max(1, min(self.actors.chunk_steps, self.replay.capacity // (8 * envs)))
+        fitting = self.replay.capacity // (16 * self.actors.envs_per_actor)
+        return max(1, min(self.actors.chunk_steps, fitting))
+
+    @property
+    def most_actors(self) -> int:
+        """With more, one packet from each actor would not fit in the replay."""
+        return min(MAX_ACTORS, self.replay.capacity // self.packet_transitions)
+
+    @property
+    def shards(self) -> int:
+        return self.replay.shards if self.replay.enabled else 1
 
     @property
     def chunk_frames(self) -> int:
@@ -291,14 +353,17 @@ class Config(Section):
     @property
     def slack_samples(self) -> int:
         """How far the learner may fall behind before actors wait."""
-        draw = self.learner.batch_size * self.learner.prefetch_batches
-        burst = self.samples_per_insert * self.packet_transitions * min(self.actors.count - 1, 8)
-        return max(draw, int(burst))
+        return self.learner.batch_size * self.learner.prefetch_batches
 
     def inert_keys(self) -> dict[str, str]:
         """The keys that do nothing under the other settings, each with what would enable it."""
         exploration, network, learner = self.exploration.kind, self.network, self.learner
         needs = [
+            (
+                self.actors.count == "auto",
+                "actors.count=auto",
+                ["actors.min_count", "actors.max_count"],
+            ),
             (self.actors.device == "cuda", "actors.device=cuda", ["actors.gpu_fraction"]),
             (exploration == "epsilon", "exploration.kind=epsilon", ["exploration.epsilon"]),
             (
@@ -318,7 +383,12 @@ class Config(Section):
             (
                 self.replay.enabled,
                 "replay.enabled=true",
-                ["replay.warmup_transitions", "replay.samples_per_insert", "replay.prioritised"],
+                [
+                    "replay.warmup_transitions",
+                    "replay.samples_per_insert",
+                    "replay.prioritised",
+                    "replay.shards",
+                ],
             ),
             (
                 self.prioritised,

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,24 +26,36 @@ class Packet:
 
 
 class CacheState(NamedTuple):
-    """The chunks that the learner holds decoded, and how many it has room for."""
+    """The chunks of one shard that the learner holds decoded, and how many it has room for."""
 
     held: range
     slots: int
 
 
-@dataclass(frozen=True)
-class Draw:
-    """Replay to learner: several batches, with every chunk that they need and it lacks."""
+class Request(NamedTuple):
+    """One shard's share of a draw."""
 
+    places: Array
+    """Where its samples go, among all the draw's batches laid end to end."""
+    fractions: Array
+    """For each sample, a point in [0, 1) along the shard's cumulative priority."""
+    share: float
+    """The shard's chance of being chosen."""
+    cache: CacheState
+
+
+@dataclass(frozen=True)
+class Part:
+    """A shard's answer: samples, with every chunk that they need and the learner lacks."""
+
+    shard: int
     replay_id: int
-    """Names one life of the replay. Keys mean nothing to another."""
-    env_steps: int
+    """Names one life of the shard. Keys mean nothing to another."""
+    places: Array
     keys: Array
-    """[batches, batch size]"""
     transitions: Array
     probabilities: Array | None
-    """Each sample's chance of being drawn, or None if all are alike."""
+    """Each sample's chance among all shards, or None if all are alike."""
     held: range
     """What the cache holds once it has taken in `arrivals`, which are the end of this range."""
     arrivals: list[bytes]
@@ -51,13 +63,37 @@ class Draw:
     """Sampled chunks outside `held`."""
 
 
+class Draw(NamedTuple):
+    """Replay to learner: several batches."""
+
+    env_steps: int
+    parts: list[Part]
+
+
 @dataclass(frozen=True)
 class Priorities:
-    """Learner to replay: the new |TD error| of transitions that it trained on."""
+    """Learner to shard: the new |TD error| of transitions that it trained on."""
 
+    shard: int
     replay_id: int
     keys: Array
     errors: Array
+
+
+class LearnerState(NamedTuple):
+    """Both networks, the optimiser and the noise generator."""
+
+    updates: int
+    tensors: dict[str, Array]
+
+
+class ReplayFile(NamedTuple):
+    """One piece of a shard's checkpoint, ready to be written."""
+
+    keys: range
+    """The transitions that a segment holds; for the shard's state, all that were live."""
+    is_segment: bool
+    data: bytes
 
 
 @dataclass(frozen=True)
@@ -113,17 +149,24 @@ class LearnerReport:
 
 @dataclass(frozen=True)
 class ReplayReport:
-    """The replay's totals."""
+    """One shard's totals."""
 
-    env_steps: int
+    shard: int
     replay_size: int
     replay_bytes: int
     evicted_for_memory: int
     """Transitions that the memory budget, not the capacity, pushed out."""
     stale_priorities: int
     """Priority updates dropped because their transitions had gone."""
+
+
+@dataclass(frozen=True)
+class GateReport:
+    env_steps: int
     weight_lag_updates: int
     """Updates between the newest weights and those behind the latest packet."""
+    sampler_state: dict[str, Any] | None
+    """The state of the generator that picks samples."""
 
 
 @dataclass(frozen=True)

@@ -13,5 +13,5 @@ def cache_slots(config: Config, spec: Spec, free_gpu_bytes: int | None = None) -
     else:
         budget = GB if free_gpu_bytes is None else free_gpu_bytes // 2
     # Resets take up rows, so at worst a chunk is only half full of transitions.
-    whole_replay = 2 * config.replay.capacity // config.chunk_steps + 2
+    whole_replay = 2 * config.replay.capacity // config.chunk_steps + 2 * config.shards
     return min(whole_replay, budget // (config.chunk_frames * spec.frame_bytes))

@@ -8,8 +8,8 @@ import torch
 
 from qfleet_core.config import Config
 from qfleet_core.errors import DivergedError
-from qfleet_core.networks import QNetwork, get_weights
-from qfleet_core.records import Draw, LearnerReport, Priorities, Weights
+from qfleet_core.networks import QNetwork, get_weights, set_weights
+from qfleet_core.records import Draw, LearnerReport, LearnerState, Priorities, Weights
 from qfleet_core.seeds import Stream, draw_seeds, generator
 from qfleet_core.sizing import cache_slots
 from qfleet_core.spec import Spec
@@ -63,6 +63,41 @@ class Learner:
             raise DivergedError(f"the network is not finite after update {weights.version}")
         return weights
 
+    def adopt(self, weights: Weights) -> None:
+        """Starts both networks from another run's weights."""
+        set_weights(self.step.online, weights)
+        set_weights(self.step.target, weights)
+
+    def state(self) -> LearnerState:
+        self.weights()
+        tensors = {name: t.cpu().numpy().copy() for name, t in self._state_tensors().items()}
+        if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
+            raise DivergedError(f"the optimiser is not finite after update {self.step.updates}")
+        tensors[f"generator.{self._device.type}"] = self.step.generator.get_state().numpy()
+        return LearnerState(self.step.updates, tensors)
+
+    def restore(self, state: LearnerState) -> None:
+        self.step.updates = state.updates
+        for name, tensor in self._state_tensors().items():
+            tensor.copy_(torch.tensor(state.tensors[name]))
+        if (saved := state.tensors.get(f"generator.{self._device.type}")) is not None:
+            self.step.generator.set_state(torch.tensor(saved))
+        else:  # A CPU's generator and a GPU's are different algorithms.
+            rng = generator(self._config.seed, Stream.LEARNER, state.updates)
+            self.step.generator.manual_seed(int(draw_seeds(rng, 1)[0]))
+
+    def _state_tensors(self) -> dict[str, torch.Tensor]:
+        """Live views, named by layer so that the stored form does not depend on memory order."""
+        step, adam = self.step, self.step.optimiser
+        tensors = {"adam.steps": adam.steps}
+        for prefix, network in (("online", step.online), ("target", step.target)):
+            tensors |= network.state_dict(prefix=f"{prefix}.")
+        for name, parameter in step.online.named_parameters():
+            view = (parameter.shape, parameter.stride(), parameter.storage_offset())
+            tensors[f"adam.mean.{name}"] = adam.mean.as_strided(*view)
+            tensors[f"adam.variance.{name}"] = adam.variance.as_strided(*view)
+        return tensors
+
     def report(self) -> LearnerReport:
         updates = self.step.updates
         means = (self._sums / self._summed).tolist() if self._summed else []
@@ -70,7 +105,7 @@ class Learner:
             updates,
             updates * self._config.learner.batch_size,
             self._device.type,
-            self.feed.bytes,
+            self.feed.used_bytes,
             self._busy_seconds,
             *means,
         )
@@ -102,7 +137,7 @@ class Learner:
             raise DivergedError(f"the loss is not finite by update {self.step.updates}")
         self._sums += summary.astype(np.float64) * len(outcomes)
         self._summed += len(outcomes)
-        if draw.probabilities is None:
-            yield None
-        else:
-            yield Priorities(draw.replay_id, draw.keys.ravel(), errors.cpu().numpy().ravel())
+        for part in draw.parts if self._config.prioritised else ():
+            own = errors.cpu().numpy().ravel()[part.places]
+            yield Priorities(part.shard, part.replay_id, part.keys, own)
+        yield None

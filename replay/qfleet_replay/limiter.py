@@ -14,8 +14,17 @@ class RateLimiter:
         self._ratio = config.samples_per_insert
         self._batch_size = config.learner.batch_size
         self._slack = config.slack_samples
-        self._earning = -config.warmup_transitions
+        self._warmup = config.warmup_transitions
+        self.restart(0)
+
+    def restart(self, stored: int) -> None:
+        """Zeroes the credit. If fewer transitions are stored than warm-up asks, they come first."""
+        self._earning = min(0, stored - self._warmup)
         self._samples = 0
+
+    def forgive(self) -> None:
+        """Zeroes the credit, and leaves warm-up where it is."""
+        self.restart(self._warmup + self._earning)
 
     @property
     def credit(self) -> float:

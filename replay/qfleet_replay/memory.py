@@ -14,4 +14,5 @@ def table_bytes(capacity: int, prioritised: bool) -> int:
 def full_bytes(config: Config, capacity: int, chunk_bytes: int) -> int:
     """The size of a full replay of this capacity, if chunks compress to `chunk_bytes`."""
     chunks = capacity // config.chunk_steps + 1
-    return table_bytes(capacity, config.prioritised) + chunks * (chunk_bytes + CHUNK_OVERHEAD_BYTES)
+    tables = config.shards * table_bytes(-(-capacity // config.shards), config.prioritised)
+    return tables + chunks * (chunk_bytes + CHUNK_OVERHEAD_BYTES)

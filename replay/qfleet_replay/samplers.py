@@ -13,43 +13,55 @@ PRIORITY_FLOOR = 1e-6
 
 
 class Sampler(Protocol):
-    def draw(self, live: range, shape: tuple[int, int]) -> tuple[Array, Array | None]:
-        """Keys of shape [batches, batch size], and their probabilities unless all are alike."""
+    def mass(self, live: range) -> float:
+        """The sum of the live transitions' sampling weights."""
+
+    def find(self, live: range, fractions: Array) -> tuple[Array, Array | None]:
+        """The keys at these fractions of the mass, and their chances unless all are alike."""
 
 
 class UniformSampler:
-    def __init__(self, rng: np.random.Generator) -> None:
-        self._rng = rng
+    def mass(self, live: range) -> float:
+        return len(live)
 
-    def draw(self, live: range, shape: tuple[int, int]) -> tuple[Array, None]:
-        return self._rng.integers(live.start, live.stop, shape), None
+    def find(self, live: range, fractions: Array) -> tuple[Array, None]:
+        offsets = (fractions * len(live)).astype(np.int64)
+        return live.start + np.minimum(offsets, len(live) - 1), None
 
 
 class InOrderSampler:
     """No replay: each transition once."""
 
     def __init__(self) -> None:
-        self._next = 0
+        self.next = 0
 
-    def draw(self, live: range, shape: tuple[int, int]) -> tuple[Array, None]:
-        count = shape[0] * shape[1]
-        start = max(min(self._next, live.stop - count), live.start)
-        self._next = start + count
-        return live.start + (start - live.start + np.arange(count).reshape(shape)) % len(live), None
+    def mass(self, live: range) -> float:
+        return len(live)
+
+    def find(self, live: range, fractions: Array) -> tuple[Array, None]:
+        start = max(self.next, live.start)
+        self.next += len(fractions)
+        # Wraps round only if the memory budget has evicted transitions before their turn.
+        return live.start + (start - live.start + np.arange(len(fractions))) % len(live), None
 
 
 class PrioritisedSampler:
-    """Proportional prioritisation, stratified within each batch (Schaul et al.)."""
+    """Proportional prioritisation (Schaul et al.)."""
 
-    def __init__(self, capacity: int, exponent: float, rng: np.random.Generator) -> None:
-        self._capacity, self._exponent, self._rng = capacity, exponent, rng
+    def __init__(self, capacity: int, exponent: float) -> None:
+        self._capacity, self._exponent = capacity, exponent
         self.tree = SumTree(capacity)
 
-    def draw(self, live: range, shape: tuple[int, int]) -> tuple[Array, Array]:
+    def mass(self, live: range) -> float:
+        return self.tree.total
+
+    def find(self, live: range, fractions: Array) -> tuple[Array, Array]:
         total = self.tree.total
-        slots = self.tree.find((np.arange(shape[1]) + self._rng.random(shape)) * (total / shape[1]))
-        keys = live.start + (slots - live.start) % self._capacity
-        return keys, self.tree.leaves[slots] / total
+        slots = self.tree.find(fractions * total)
+        return live.start + (slots - live.start) % self._capacity, self.tree.leaves[slots] / total
+
+    def get_run(self, keys: range) -> Array:
+        return np.concatenate([self.tree.leaves[at] for at, _ in ring_runs(keys, self._capacity)])
 
     def follow(self, before: range, live: range, errors: Array) -> None:
         """Follows an insert that moved the live keys. `errors` are those of the newest keys."""

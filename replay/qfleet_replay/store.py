@@ -40,6 +40,10 @@ class Store:
     def get(self, keys: Array) -> Array:
         return self._transitions.take(keys % self.capacity)
 
+    def start_at(self, key: int, chunk_number: int) -> None:
+        """Makes an empty store go on from where a saved one began."""
+        self.keys, self.chunk_numbers = range(key, key), range(chunk_number, chunk_number)
+
     def append(self, transitions: Array, chunks: list[bytes]) -> None:
         """Adds transitions whose `chunk` is a position in `chunks`, evicting the oldest to fit."""
         first_chunk = self.chunk_numbers.stop
@@ -52,11 +56,16 @@ class Store:
         for slots, part in ring_runs(range(stop - len(kept), stop), self.capacity):
             self._transitions[slots] = kept[part]
             self._transitions["chunk"][slots] += first_chunk
-        self.keys = range(max(self.keys.start, stop - self.capacity), stop)
-        while self.chunk_numbers.start < self._oldest_chunk():
-            self._drop_chunk()
+        self.keys = range(self.keys.start, stop)
+        self.evict_before(stop - self.capacity)
         if self.chunk_bytes > self._max_chunk_bytes:
             self._evict_for_memory()
+
+    def evict_before(self, key: int) -> None:
+        self.keys = range(max(self.keys.start, key), self.keys.stop)
+        oldest = self._oldest_chunk()
+        while self.chunk_numbers.start < oldest:
+            self._drop_chunk()
 
     def _oldest_chunk(self) -> int:
         return int(self._transitions["chunk"][self.keys.start % self.capacity])
