@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from qfleet_core.errors import BadInputError, TrainingError
 
 if TYPE_CHECKING:
+    from qfleet.control import read_status, scale, stop
     from qfleet.policies import evaluate, load_policy, make_env
     from qfleet.solving import policy_iteration, solve, value_iteration
     from qfleet.training import train
@@ -17,7 +18,10 @@ __all__ = [
     "load_policy",
     "make_env",
     "policy_iteration",
+    "read_status",
+    "scale",
     "solve",
+    "stop",
     "train",
     "value_iteration",
 ]
@@ -28,7 +32,10 @@ _HOMES = {
     "load_policy": "policies",
     "make_env": "policies",
     "policy_iteration": "solving",
+    "read_status": "control",
+    "scale": "control",
     "solve": "solving",
+    "stop": "control",
     "train": "training",
     "value_iteration": "solving",
 }

@@ -14,7 +14,7 @@ from qfleet_core.sizing import GB, cache_slots
 from qfleet_core.spec import Spec
 from qfleet_replay.memory import full_bytes
 
-_TORCH_PROCESS_BYTES = 250_000_000
+TORCH_PROCESS_BYTES = 250_000_000
 _RAY_BYTES = 500_000_000
 
 
@@ -48,17 +48,15 @@ def learner_bytes(config: Config, spec: Spec) -> int:
     cached = 0 if config.learner.device == "cuda" else cache_slots(config, spec)
     per_sample = config.learner.n_step + 11 * spec.stack
     frames = cached * config.chunk_frames + config.learner.batch_size * per_sample
-    return (
-        _TORCH_PROCESS_BYTES + frames * spec.frame_bytes + 6 * network_bytes(config.network, spec)
-    )
+    return TORCH_PROCESS_BYTES + frames * spec.frame_bytes + 6 * network_bytes(config.network, spec)
 
 
 def local_overhead_bytes(config: Config, spec: Spec, serial: bool) -> int:
     """All but the replay, when every role is on one machine."""
-    envs = config.actors.count * config.actors.envs_per_actor
+    envs = config.actors.first_count * config.actors.envs_per_actor
     unsent = envs * (2 * config.chunk_frames + 5 * spec.stack) * spec.frame_bytes
-    processes = 0 if serial else _RAY_BYTES + (config.actors.count + 1) * _TORCH_PROCESS_BYTES
-    acting = 2 * (config.actors.count + 1) * network_bytes(config.network, spec)
+    processes = 0 if serial else _RAY_BYTES + (config.actors.first_count + 1) * TORCH_PROCESS_BYTES
+    acting = 2 * (config.actors.first_count + 1) * network_bytes(config.network, spec)
     return learner_bytes(config, spec) + unsent + processes + acting
 
 

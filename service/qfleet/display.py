@@ -24,20 +24,22 @@ def _clock(seconds: float) -> str:
 
 
 def rows(status: Status) -> list[tuple[str, str]]:
-    s, n = status, _number
+    s, n, age = status, _number, status.checkpoint_age_seconds
     capped = f" ({s.last_eval_capped} episodes capped)" if s.last_eval_capped else ""
     busy = f"learner {s.learner_busy:.0%} busy, actors {s.actors_busy:.0%}"
     return [
         ("run", f"{s.run} ({s.env_id})"),
         ("state", s.state + (f": {s.reason}" if s.reason else "")),
         ("time", _clock(s.train_seconds)),
-        ("env steps", f"{s.env_steps:,} ({s.env_steps_per_second:,.0f}/s, actors: {s.actors})"),
+        ("env steps", f"{s.env_steps:,} ({s.env_steps_per_second:,.0f}/s)"),
+        ("actors", f"{s.actors} of {s.actors_wanted}" + (f". {s.missing}" if s.missing else "")),
         ("updates", f"{s.updates:,} ({s.samples_per_second:,.0f} samples/s on {s.device or '-'})"),
         ("evaluation", f"best {n(s.eval_score)}, latest {n(s.last_eval_score)}{capped}"),
         ("training", f"score {n(s.train_score)}, exploration {n(s.exploration)}"),
         ("learning", f"loss {n(s.loss)}, Q {n(s.q_mean)}"),
         ("replay", f"{s.replay_size:,} transitions in {s.replay_bytes / 1e6:,.1f} MB"),
         ("bottleneck", f"{s.bottleneck} ({busy})" if s.bottleneck else "-"),
+        ("checkpoint", "-" if age is None else f"{age:,.0f} s old"),
         ("metrics", s.metrics_url or "-"),
     ]
 
@@ -60,7 +62,7 @@ def line(status: Status) -> str:
     )
 
 
-class Progress:
+class Display:
     """Writes to standard error."""
 
     def __init__(self) -> None:

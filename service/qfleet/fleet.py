@@ -1,17 +1,59 @@
 """What the supervisor asks of the roles, whether Ray runs them or one process does."""
 
-from typing import Protocol
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, Protocol
 
-from qfleet.status import Process
-from qfleet_core.records import ActorReport, Evaluation, LearnerReport, ReplayReport, Weights
+from qfleet.checkpoints import Manifest
+from qfleet.status import Process, Role
+from qfleet_core.errors import TrainingError
+from qfleet_core.records import (
+    ActorReport,
+    Evaluation,
+    GateReport,
+    LearnerReport,
+    LearnerState,
+    ReplayFile,
+    ReplayReport,
+    Weights,
+)
 
-Report = ActorReport | LearnerReport | ReplayReport | Evaluation
+
+class RoleLostError(TrainingError):
+    """A role died while it was being asked for something."""
+
+
+class Origin(NamedTuple):
+    """What a trainer starts from."""
+
+    epoch: int = 1
+    """Counts the run's trainers, so that each one's actors get seeds of their own."""
+    manifest: Manifest | None = None
+    weights: Weights | None = None
+    """Another run's, for when there is no checkpoint."""
+
+
+class Restart(NamedTuple):
+    role: Role
+
+
+class Restored(NamedTuple):
+    updates: int
+
+
+class Snapshot(NamedTuple):
+    """The state at one moment, to be fetched from any thread while training goes on."""
+
+    learner: Callable[[], LearnerState]
+    replay: Sequence[Iterable[ReplayFile]] | None
+
+
+Report = ActorReport | LearnerReport | ReplayReport | GateReport | Evaluation | Restart | Restored
 
 
 class Fleet(Protocol):
     @property
     def ready(self) -> bool:
-        """Start-up is over."""
+        """The learner and the replay are up: neither is starting or being restored."""
 
     @property
     def exhausted(self) -> bool:
@@ -21,14 +63,24 @@ class Fleet(Protocol):
     def evaluation_is_affordable(self) -> bool:
         """Evaluation has not yet used up its share of the run."""
 
+    @property
+    def missing(self) -> str | None:
+        """What the cluster lacks, if roles are waiting for room."""
+
     def advance(self) -> list[Report]:
         """Lets the roles work for a fraction of a second, and gives what they reported."""
 
-    def weights(self) -> Weights:
-        """The weights last published."""
+    def weights(self) -> Weights | None:
+        """The weights last published, unless they were lost with the learner."""
 
     def evaluate(self, weights: Weights, number: int) -> None:
         """Starts the run's `number`th evaluation, in place of any under way."""
+
+    def scale(self, actors: int) -> None:
+        """Raises BadInputError if that many cannot be run."""
+
+    def snapshot(self, saved_keys: Sequence[int] | None) -> Snapshot:
+        """The learner, and each shard from its first unsaved key on. With None, no replay."""
 
     def halt(self) -> list[Report]:
         """Ends training and publishes the last weights. Evaluation can go on."""

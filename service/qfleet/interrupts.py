@@ -17,13 +17,12 @@ class Interrupts:
         self._previous = {number: signal.getsignal(number) for number in _SIGNALS if on_main}
 
     def __enter__(self) -> Self:
-        self.listen()
         return self
 
-    def listen(self) -> None:
-        """Takes the handlers. Call it again after `ray.init`, which takes SIGTERM's."""
+    def hold(self) -> None:
+        """Takes the handlers. Until then there is nothing to save, and a signal acts at once."""
         for number in self._previous:
-            signal.signal(number, self._hold)
+            signal.signal(number, self._receive)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         for number, handler in self._previous.items():
@@ -31,7 +30,7 @@ class Interrupts:
         if self.received and kind is None:
             signal.raise_signal(self.received)
 
-    def _hold(self, number: int, _frame: FrameType | None) -> None:
+    def _receive(self, number: int, _frame: FrameType | None) -> None:
         if self.received == number == signal.SIGINT:
             raise KeyboardInterrupt
         self.received = signal.Signals(number)

@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from qfleet.status import State, Status
+from qfleet.status import Role, State, Status
 from qfleet_core.config import MetricsConfig
 from qfleet_core.errors import BadInputError
 
@@ -34,6 +34,8 @@ GAUGES = {
     "samples_per_insert": "samples_per_insert",
     "weight_lag_updates": "weight_lag_updates",
     "actors": "actors",
+    "actors_wanted": "actors_wanted",
+    "checkpoint_age_seconds": "checkpoint_age_seconds",
     "replay_transitions": "replay_size",
     "replay_bytes": "replay_bytes",
     "replay_budget_bytes": "replay_budget_bytes",
@@ -77,6 +79,10 @@ class MetricsServer(Collector):
         for state in get_args(State):
             states.add_metric([state], float(state == status.state))
         yield states
+        restarts = CounterMetricFamily("qfleet_restarts", "Roles replaced.", labels=["role"])
+        for role in get_args(Role):
+            restarts.add_metric([role], status.restarts.get(role, 0))
+        yield restarts
 
     def close(self) -> None:
         self._server.shutdown()

@@ -8,9 +8,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from qfleet.boards import open_board
 from qfleet.config_check import validate
 from qfleet.config_source import allow_imports_from
-from qfleet.run_folder import RunFolder, Which
+from qfleet.run_folder import Which
 from qfleet_actors import atari
 from qfleet_actors.envs import Env, find_env
 from qfleet_actors.evaluator import DEFAULT_ENVS, Evaluator
@@ -36,21 +37,21 @@ class Scores(BaseModel, frozen=True):
     protocol: dict[str, Any]
 
 
-def read_policy(run: Run, which: Which) -> tuple[SavedPolicy, Which]:
+def read_policy(run: Run, which: Which, redis: str | None = None) -> tuple[SavedPolicy, Which]:
     """The policy, and which it is: until the first evaluation, the latest stands for the best."""
     if which not in ("best", "latest"):
         raise BadInputError(f"policy={which} should be best or latest.")
-    folder = RunFolder(run)
-    status = folder.status()
+    board = open_board(run, redis)
+    status = board.status()
     for candidate in (which, "latest", "best"):
-        if folder.exists(name := f"policies/{candidate}.safetensors"):
-            return SavedPolicy.from_bytes(folder.read(name), f"{folder}/{name}"), candidate
-    raise BadInputError(f"{folder} holds no policy: the run is {status.state} and saved none.")
+        if found := board.policy(candidate):
+            return found, candidate
+    raise BadInputError(f"{board} holds no policy: the run is {status.state} and has saved none.")
 
 
-def load_policy(run: Run, policy: Which = "best") -> Policy:
+def load_policy(run: Run, policy: Which = "best", *, redis: str | None = None) -> Policy:
     """The run's best evaluated policy, or its latest."""
-    return Policy(read_policy(run, policy)[0])
+    return Policy(read_policy(run, policy, redis)[0])
 
 
 def make_env(run: Run) -> Env:
@@ -65,9 +66,10 @@ def evaluate(
     episodes: int | None = None,
     envs: int = DEFAULT_ENVS,
     seed: int = 0,
+    redis: str | None = None,
 ) -> Scores:
     """Plays episodes that training never used. `envs` changes the speed and not the scores."""
-    saved, which = read_policy(run, policy)
+    saved, which = read_policy(run, policy, redis)
     if envs < 1:
         raise BadInputError(f"envs={envs} should be at least 1.")
     settings = saved.info.eval.model_dump() | ({} if episodes is None else {"episodes": episodes})

@@ -17,6 +17,8 @@ class Plan:
     config: Config
     spec: Spec
     replay_budget_bytes: int
+    cores: int
+    """Of this machine, or of the whole cluster, at launch."""
 
     def policy_info(self, env_steps: int = 0, score: float | None = None) -> PolicyInfo:
         config = self.config
@@ -41,15 +43,23 @@ def check_env(config: Config) -> Probe:
     return found
 
 
-def plan_local(config: Config, serial: bool) -> Plan:
+def plan_local(config: Config, found: Probe, serial: bool) -> Plan:
     """Checks a run whose roles all live on this machine."""
-    found = check_env(config)
+    if serial and config.actors.count == "auto":
+        raise BadInputError("actors.count=auto needs Ray. Give a number, or drop --serial.")
     overhead = budget.local_overhead_bytes(config, found.spec, serial)
     replay_bytes = budget.replay_budget(config, found, machine.free_memory_bytes(), overhead)
     for key, device in (("learner", config.learner.device), ("actors", config.actors.device)):
         if device == "cuda":
             _require_gpu(f"{key}.device")
-    return Plan(config, found.spec, replay_bytes)
+    return Plan(config, found.spec, replay_bytes, machine.cores())
+
+
+def plan_cluster(config: Config, found: Probe, home_memory_bytes: int, cores: int) -> Plan:
+    """Checks the replay against the node that it will share with the learner."""
+    overhead = budget.learner_bytes(config, found.spec)
+    replay_bytes = budget.replay_budget(config, found, home_memory_bytes, overhead)
+    return Plan(config, found.spec, replay_bytes, cores)
 
 
 def _require_gpu(key: str) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from qfleet.display import Progress
+from qfleet.display import Display
 from qfleet.interrupts import Interrupts
 from qfleet.run_folder import RunFolder
 from qfleet.status import Status
@@ -125,7 +125,7 @@ def learn(
 
     with Interrupts() as interrupts, ExitStack() as stack:
         rollout = stack.enter_context(closing(_rollout(env, spec, min(_ENVS, episodes), rng)))
-        display = stack.enter_context(closing(Progress())) if progress else None
+        display = stack.enter_context(closing(Display())) if progress else None
         play = _Episodes(rollout, run.table, learner, gamma, episodes, temperature, rng)
 
         def show(**fields: Any) -> None:

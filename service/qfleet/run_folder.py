@@ -1,55 +1,93 @@
-"""A run's files: its config, status, metrics history and policies."""
+"""The layout of a run's files. docs/runs.md describes it."""
 
 import json
-import os
-from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import ValidationError
+
+from qfleet import config_text
+from qfleet.lease import Lease
 from qfleet.status import Status
+from qfleet.storage import Location, Storage
+from qfleet_core.config import Config
 from qfleet_core.errors import BadInputError
 from qfleet_core.saved_policy import SavedPolicy
 
 Which = Literal["best", "latest"]
 
+# What file systems and desktops leave in folders that their owners think of as empty.
+_LITTER = {"lost+found", ".DS_Store", ".gitkeep"}
+
 
 class RunFolder:
-    def __init__(self, location: str | os.PathLike[str]) -> None:
-        self.path = Path(location).expanduser().resolve()
+    """Once `lease` is set, every write and delete is refused if that lease has been lost."""
+
+    def __init__(self, location: Location) -> None:
+        self.storage = Storage(location)
+        self.lease: Lease | None = None
 
     def __str__(self) -> str:
-        return str(self.path)
+        return str(self.storage)
 
-    def write(self, name: str, data: bytes) -> None:
-        path = self.path / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(path.name + ".partial")
-        partial.write_bytes(data)
-        partial.replace(path)
+    @property
+    def name(self) -> str:
+        return str(self).rpartition("/")[2]
 
     def read(self, name: str) -> bytes:
-        return (self.path / name).read_bytes()
+        return self.storage.read(name)
 
     def exists(self, name: str) -> bool:
-        return (self.path / name).exists()
+        return self.storage.exists(name)
 
-    def status(self) -> Status:
-        if not self.exists("status.json"):
-            raise BadInputError(f"{self} is not a run folder.")
-        return Status.model_validate_json(self.read("status.json"))
+    def write(self, name: str, data: bytes) -> None:
+        (self.lease or self.storage).write(name, data)
+
+    def delete(self, name: str) -> None:
+        (self.lease or self.storage).delete(name)
 
     def require_empty(self) -> None:
-        if self.path.exists() and (self.path.is_file() or any(self.path.iterdir())):
-            raise BadInputError(f"{self} already holds something. Choose another --out.")
+        if found := sorted(set(self.storage.names()) - _LITTER):
+            raise BadInputError(
+                f"{self} already holds something else ({found[0]}). Choose another --out."
+            )
+
+    def config(self) -> Config:
+        name = f"{self}/config.yaml"
+        try:
+            return Config.model_validate(config_text.parse(self.read("config.yaml"), name))
+        except ValidationError as error:
+            raise BadInputError(f"{name} is damaged. {error}") from None
+
+    def status(self) -> Status:
+        """The last status written, or `lost` if its trainer has since vanished."""
+        try:
+            return Status.model_validate_json(self.read("status.json")).checked()
+        except (FileNotFoundError, NotADirectoryError):
+            raise BadInputError(f"{self} is not a run folder: it has no status.json.") from None
+        except ValidationError:
+            raise BadInputError(f"{self}/status.json is damaged, or is not qfleet's.") from None
 
     def write_status(self, status: Status) -> None:
         self.write("status.json", status.model_dump_json().encode())
+
+    def policy(self, which: Which) -> SavedPolicy | None:
+        name = f"policies/{which}.safetensors"
+        try:
+            return SavedPolicy.from_bytes(self.read(name), f"{self}/{name}")
+        except FileNotFoundError:
+            return None
 
     def write_policy(self, which: Which, policy: SavedPolicy) -> None:
         self.write(f"policies/{which}.safetensors", policy.to_bytes())
 
     def history(self) -> list[dict[str, Any]]:
-        return [json.loads(line) for line in self.read("metrics.jsonl").splitlines()]
-
-    def record(self, status: Status) -> None:
-        with (self.path / "metrics.jsonl").open("a") as history:
-            history.write(status.model_dump_json(exclude={"processes"}) + "\n")
+        """The recorded statuses in order, without those that a resume rolled back."""
+        rows: list[dict[str, Any]] = []
+        for name in self.storage.names("metrics"):
+            if not name.endswith(".jsonl"):
+                continue
+            for row in map(json.loads, self.read(f"metrics/{name}").splitlines()):
+                while rows and rows[-1]["train_seconds"] > row["train_seconds"]:
+                    rows.pop()
+                rows.append(row)
+        return rows

@@ -4,19 +4,21 @@ import itertools
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 
-from qfleet import machine
-from qfleet.fleet import Report
+from qfleet.checkpoints import Checkpoints
+from qfleet.fleet import Origin, Report, Snapshot
 from qfleet.preflight import Plan
 from qfleet.status import Process, Role
 from qfleet_actors.actor import Actor
 from qfleet_actors.evaluator import Evaluator
-from qfleet_core.records import Evaluation, Priorities, Weights
-from qfleet_core.seeds import Stream, generator
+from qfleet_core.errors import BadInputError
+from qfleet_core.records import Draw, Evaluation, Priorities, Weights
+from qfleet_core.seeds import Stream
 from qfleet_learner.learner import Learner
+from qfleet_replay import snapshots
 from qfleet_replay.gate import Gate
 from qfleet_replay.replay import Replay
 
@@ -28,24 +30,35 @@ class SerialFleet:
     """Actors take turns to make a packet, and after each the learner spends all its credit."""
 
     ready = True
+    missing = None
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, origin: Origin, checkpoints: Checkpoints, actors: int) -> None:
         config, spec = plan.config, plan.spec
         self._seed = config.seed
         self._caller_threads = torch.get_num_threads()
-        auto_threads = 1 if config.network.kind == "mlp" else machine.cores()
+        auto_threads = 1 if config.network.kind == "mlp" else plan.cores
         torch.set_num_threads(config.learner.threads or auto_threads)
-        replay = Replay(config, plan.replay_budget_bytes, generator(config.seed, Stream.REPLAY))
-        self.gate = Gate(config, replay)
-        self.learner = Learner(config, spec)
-        self.actors = [Actor(config, spec, index) for index in range(config.actors.count)]
+        self.gate, self.learner = Gate(config), Learner(config, spec)
+        self.shards = [Replay(config, plan.replay_budget_bytes, i) for i in range(config.shards)]
+        if manifest := origin.manifest:
+            self.learner.restore(checkpoints.model(manifest).learner)
+            for index, data in checkpoints.replay_files(manifest):
+                snapshots.load(self.shards[index], data)
+            stored = sum(len(shard.store.keys) for shard in self.shards)
+            self.gate.resume(manifest.progress.env_steps, stored, manifest.progress.sampler_state)
+        elif origin.weights:
+            self.learner.adopt(origin.weights)
+        self.actors = [Actor(config, spec, index, (origin.epoch,)) for index in range(actors)]
+        for index, actor in enumerate(self.actors):
+            actor.explorer.place(index, actors)
         self._evaluator = Evaluator(plan.policy_info(), device=config.actors.device)
         self._publish(self.learner.weights())
         self._training: Iterator[bool] = self._turns()
         self._evaluating: Iterator[Evaluation | None] | None = None
         self._evaluation_steps = 0
         self._batch_size = config.learner.batch_size
-        self.exhausted = False
+        self._halted = False
+        self.exhausted = self.gate.exhausted
 
     @property
     def evaluation_is_affordable(self) -> bool:
@@ -57,7 +70,9 @@ class SerialFleet:
         deadline = time.monotonic() + _SLICE_SECONDS
         while time.monotonic() < deadline:
             if self._evaluating is None:
-                if next(self._training, True):
+                if self._halted:
+                    time.sleep(0.005)
+                if self._halted or next(self._training, True):
                     return self._reports()
             elif evaluation := next(self._evaluating):
                 self._evaluating = None
@@ -72,13 +87,23 @@ class SerialFleet:
         stream = Stream.TRAINING_EVALUATION
         self._evaluating = self._evaluator.steps(weights, self._seed, stream, number)
 
+    def scale(self, actors: int) -> None:
+        raise BadInputError("A --serial run cannot be scaled. Resume it with another actors.count.")
+
+    def snapshot(self, saved_keys: Sequence[int] | None) -> Snapshot:
+        state = self.learner.state()
+        if saved_keys is None:
+            return Snapshot(lambda: state, None)
+        return Snapshot(lambda: state, list(map(snapshots.snapshot, self.shards, saved_keys)))
+
     def halt(self) -> list[Report]:
-        self._training = iter(())
+        self._halted, self._evaluating = True, None
         self._publish(self.learner.weights())
         return self._reports()
 
     def processes(self) -> list[Process]:
-        roles: list[Role] = ["replay", "learner", "evaluator"]
+        roles: list[Role] = ["learner", "evaluator"]
+        roles += ["replay"] * len(self.shards)
         roles += ["actor"] * len(self.actors)
         return [Process(role=role, node=socket.gethostname(), pid=os.getpid()) for role in roles]
 
@@ -90,22 +115,27 @@ class SerialFleet:
 
     def _turns(self) -> Iterator[bool]:
         """Yields after each small piece of work: True when that ends an actor's turn."""
-        gate, learner = self.gate, self.learner
+        gate, learner, shards = self.gate, self.learner, itertools.cycle(self.shards)
         loaded: dict[Actor, Weights] = {}
         for actor in itertools.cycle(self.actors):
+            if gate.exhausted:
+                return
             if loaded.get(actor) is not self._weights:
                 actor.load(self._weights)
                 loaded[actor] = self._weights
             actor.explorer.env_steps = gate.env_steps
             while not (packet := actor.step()):
                 yield False
-            gate.insert(packet)
+            count = gate.admit(len(packet.transitions), packet.weights_version)
+            next(shards).insert(packet, count)
             while gate.may_draw:
-                for result in learner.train(gate.draw(learner.feed.state)):
+                requests = gate.grant([shard.mass for shard in self.shards], learner.feed.state)
+                parts = [self.shards[index].draw(request) for index, request in requests.items()]
+                for result in learner.train(Draw(gate.env_steps, parts)):
                     if isinstance(result, Weights):
                         self._publish(result)
                     elif isinstance(result, Priorities):
-                        gate.replay.update_priorities(result)
+                        self.shards[result.shard].update_priorities(result)
                     yield False
             self.exhausted = gate.exhausted
             yield True
@@ -115,4 +145,5 @@ class SerialFleet:
         self.gate.weights_version = weights.version
 
     def _reports(self) -> list[Report]:
-        return [self.gate.report(), self.learner.report(), *(a.report() for a in self.actors)]
+        roles: list[Gate | Learner | Replay | Actor] = [self.gate, self.learner]
+        return [role.report() for role in (*roles, *self.shards, *self.actors)]

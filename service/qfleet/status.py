@@ -1,11 +1,16 @@
 """A run at one moment, as `qfleet status`, the progress display and `/metrics` show it."""
 
+import time
 from typing import Literal
 
 from pydantic import BaseModel
 
+from qfleet.trainer_id import TrainerId
+
 State = Literal["starting", "running", "finished", "stopped", "failed", "lost"]
 Role = Literal["actor", "replay", "learner", "evaluator"]
+
+_LOST_AFTER_SECONDS = 60
 
 
 class Process(BaseModel, frozen=True):
@@ -69,6 +74,16 @@ class Status(BaseModel, frozen=True, use_attribute_docstrings=True):
     """Updates between the newest weights and those behind the latest experience."""
     actors: int = 0
     """Live actors."""
+    actors_wanted: int = 0
+    """Actors asked for."""
+    missing: str | None = None
+    """What the cluster lacks, while roles wait for room."""
+    recovering: bool = False
+    """Training waits while the learner or the replay is restored."""
+    restarts: dict[Role, int] = {}
+    """How many times each role has been replaced."""
+    checkpoint_age_seconds: float | None = None
+    """The age of the newest checkpoint that this trainer has written."""
     replay_size: int = 0
     """Transitions in the replay."""
     replay_bytes: int = 0
@@ -93,9 +108,31 @@ class Status(BaseModel, frozen=True, use_attribute_docstrings=True):
     """Where Prometheus can scrape the run while it lives."""
     processes: tuple[Process, ...] = ()
     """The `role`, `node` and `pid` of each live role."""
+    notices: tuple[str, ...] = ()
+    """The last few events, such as restarts and restores."""
+    answers: dict[str, str] = {}
+    """For each recent `scale` command, why it was refused, or an empty string."""
+    epoch: int = 0
+    """1 for the run's first trainer, and one more for each resume."""
+    trainer: TrainerId | None = None
+    """The process that supervises the run."""
     time: float = 0.0
     """When this was written, in seconds since 1970."""
 
     @property
     def live(self) -> bool:
         return self.state in ("starting", "running")
+
+    def checked(self) -> "Status":
+        """This status, or `lost` if it claims to be live and its trainer is dead or silent."""
+        if not self.live:
+            return self
+        if self.trainer and self.trainer.known_dead():
+            reason = "its trainer was killed"
+        elif (silence := time.time() - self.time) > _LOST_AFTER_SECONDS:
+            reason = f"its trainer has been silent for {silence:,.0f} s"
+        else:
+            return self
+        reason += ". The same `qfleet train` command resumes it"
+        gone = {"state": "lost", "reason": reason, "processes": (), "actors": 0}
+        return self.model_copy(update=gone)

@@ -1,105 +1,218 @@
-"""The life of a run: train, evaluate, keep the best policy, and stop."""
+"""The life of a run: train, evaluate, checkpoint, obey commands, and end in good order."""
 
+import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 
+from qfleet.bulletin import Bulletin
+from qfleet.checkpoints import Progress
+from qfleet.evaluations import Evaluations
 from qfleet.fleet import Fleet, Report
 from qfleet.interrupts import Interrupts
+from qfleet.lease import Lease
 from qfleet.preflight import Plan
-from qfleet.run_folder import RunFolder, Which
+from qfleet.resume import limit_reached
+from qfleet.saver import Saver
+from qfleet.scaling import AutoScaler
 from qfleet.status import State, Status
 from qfleet.tally import Tally
+from qfleet_core.errors import BadInputError, DivergedError, TrainingError
 from qfleet_core.records import Evaluation, Weights
 from qfleet_core.saved_policy import SavedPolicy
+
+Callback = Callable[[Status], bool | None]
+
+_SHOW_EVERY_SECONDS = 1.0
+_LATEST_EVERY_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a supervisor works with, apart from the fleet."""
+
+    lease: Lease
+    saver: Saver
+    bulletin: Bulletin
+    interrupts: Interrupts
+    callback: Callback | None
 
 
 class Supervisor:
     def __init__(
         self,
         plan: Plan,
-        folder: RunFolder,
+        fleet: Fleet,
+        around: Surroundings,
         status: Status,
-        watchers: Sequence[Callable[[Status], None]],
-        interrupts: Interrupts,
+        progress: Progress,
+        best: SavedPolicy | None,
     ) -> None:
-        self._plan, self._config, self._folder = plan, plan.config, folder
-        self._watchers, self._interrupts = watchers, interrupts
+        self._plan, self._config, self._fleet, self._around = plan, plan.config, fleet, around
         self.status = status
-        self._tally = Tally(plan.config)
-        self._started: float | None = None
-        self._last_shown = 0.0
-        self._evaluating: tuple[Weights, int] | None = None
-        self._evaluations_begun = 0
-        self._next_evaluation = plan.config.eval.every_env_steps
-        self._best: float | None = None
+        self._tally = Tally(plan.config, progress)
+        self._evaluations = Evaluations(plan, progress, best)
+        self._scaled, self._wanted = progress.scaled_actors, status.actors_wanted
+        auto = plan.config.actors.count == "auto"
+        self._scaler = AutoScaler(plan.config, plan.cores) if auto else None
+        self._answers: dict[str, str] = {}
+        self._asked_to_stop: str | None = None
+        self._shown_at = self._saved_at = time.monotonic()
+        self._latest_at = -math.inf
 
-    def run(self, fleet: Fleet) -> None:
-        self._fleet = fleet
+    def run(self) -> Status:
         try:
-            while not (reason := self._reason_to_stop()):
-                self._absorb(fleet.advance())
-                due = self._tally.env_steps >= self._next_evaluation
-                if due and not self._evaluating and fleet.evaluation_is_affordable:
-                    self._evaluate()
-            if fleet.ready:
-                self._absorb(fleet.halt())
-                self._save("latest", fleet.weights(), self._tally.env_steps, None)
-                self._evaluate()
-                while self._evaluating and not self._interrupts.received:
-                    self._absorb(fleet.advance())
+            while not (ending := self._ending()):
+                self._advance()
+                self._evaluations.begin_if_due(self._fleet, self._tally.env_steps)
+                self._obey()
+                self._keep_up()
+            self._end()
         except BaseException as error:
-            self._show("failed", str(error))
+            # Diverged numbers must not replace good ones; after any other failure, keep the work.
+            if isinstance(error, Exception) and not isinstance(error, DivergedError):
+                with suppress(Exception):
+                    self._halt_and_save(model_first=True)
+            self._show("failed", str(error) or type(error).__name__)
             raise
-        self._show("stopped" if self._interrupts.received else "finished", reason)
+        # An interrupt during the last evaluation leaves that to the next `train`.
+        self._show(*(self._interruption() or ending))
+        return self.status
 
-    @property
-    def _seconds(self) -> float:
-        return 0.0 if self._started is None else time.monotonic() - self._started
+    def _interruption(self) -> tuple[State, str] | None:
+        signal = self._around.interrupts.received
+        return ("stopped", f"interrupted by {signal.name}") if signal else None
 
-    def _reason_to_stop(self) -> str | None:
+    def _ending(self) -> tuple[State, str] | None:
+        if interruption := self._interruption():
+            return interruption
+        if self._asked_to_stop:
+            return "stopped", self._asked_to_stop
+        if not self._fleet.ready:
+            return None
         stop = self._config.stop
-        if self._interrupts.received:
-            return f"interrupted by {self._interrupts.received.name}"
-        if stop.score is not None and self._best is not None and self._best >= stop.score:
-            return f"reached stop.score={stop.score:g}"
-        if self._fleet.exhausted:
-            return f"reached stop.env_steps={stop.env_steps}"
-        if stop.seconds is not None and self._seconds >= stop.seconds:
-            return f"reached stop.seconds={stop.seconds:g}"
-        return None
+        # The step limit counts once the learner has trained on all that those steps earned.
+        steps = (stop.env_steps or 0) if self._fleet.exhausted else 0
+        reason = limit_reached(stop, steps, self._tally.seconds, self._evaluations.best_score)
+        return ("finished", reason) if reason else None
+
+    def _advance(self) -> None:
+        self._around.lease.check()
+        self._absorb(self._fleet.advance())
 
     def _absorb(self, reports: list[Report]) -> None:
-        if self._started is None and self._fleet.ready:
-            self._started = time.monotonic()
+        if self._fleet.ready:
+            self._tally.start_clock()
+        news = False
         for report in reports:
             self._tally.add(report)
-            if isinstance(report, Evaluation) and self._evaluating:
-                if self._best is None or report.mean >= self._best:
-                    self._best = report.mean
-                    self._save("best", *self._evaluating, report.mean)
-                self._evaluating = None
-        if time.monotonic() - self._last_shown > 1:
-            self._show("running" if self._started else "starting")
+            if isinstance(report, Evaluation):
+                news = True
+                if best := self._evaluations.judge(report):
+                    self._around.bulletin.keep("best", best)
+        if news or time.monotonic() - self._shown_at >= _SHOW_EVERY_SECONDS:
+            self._show("running" if self._tally.started else "starting")
 
-    def _evaluate(self) -> None:
-        self._evaluating = (self._fleet.weights(), self._tally.env_steps)
-        self._fleet.evaluate(self._evaluating[0], self._evaluations_begun)
-        self._evaluations_begun += 1
-        self._next_evaluation = self._tally.env_steps + self._config.eval.every_env_steps
+    def _obey(self) -> None:
+        for command in self._around.bulletin.commands():
+            if command.actors is None:
+                self._asked_to_stop = "asked to by `qfleet stop`"
+                continue
+            refusal = self._scale(command.actors)
+            self._answers = dict([*self._answers.items(), (command.id, refusal)][-8:])
+            if not refusal:
+                self._scaled = command.actors
+        if self._scaler and self._scaled is None and self.status.actors_wanted == self._wanted:
+            wanted = self._scaler.wanted(self.status)
+            if wanted != self._wanted and self._scale(wanted):
+                self._scaler.stay_below(wanted)
 
-    def _save(self, which: Which, weights: Weights, env_steps: int, score: float | None) -> None:
-        policy = SavedPolicy(self._plan.policy_info(env_steps, score), weights)
-        self._folder.write_policy(which, policy)
+    def _scale(self, actors: int) -> str:
+        """Gives the reason if it cannot."""
+        try:
+            self._fleet.scale(actors)
+        except BadInputError as error:
+            return str(error)
+        self._around.bulletin.say(f"Scaling from {self._wanted} to {actors} actors.")
+        self._wanted = actors
+        return ""
+
+    def _keep_up(self) -> None:
+        now = time.monotonic()
+        if not self._fleet.ready:
+            return
+        if now - self._latest_at >= _LATEST_EVERY_SECONDS:
+            self._keep_latest()
+        if (
+            self._around.saver.idle
+            and now - self._saved_at >= self._config.checkpoint.every_seconds
+        ):
+            self._save(replay=True)
+
+    def _keep_latest(self) -> Weights | None:
+        self._latest_at = time.monotonic()
+        if weights := self._fleet.weights():
+            policy = SavedPolicy(self._plan.policy_info(self._tally.env_steps), weights)
+            self._around.bulletin.keep("latest", policy)
+        return weights
+
+    def _save(self, replay: bool) -> None:
+        saver, evaluations = self._around.saver, self._evaluations
+        self._saved_at = time.monotonic()
+        saved_keys = [saver.checkpoints.saved_keys(shard) for shard in range(self._config.shards)]
+        progress = self._tally.progress(evaluations.next_env_steps, self._scaled)
+        saver.save(self._fleet.snapshot(saved_keys if replay else None), progress, evaluations.best)
+
+    def _save_now(self, replay: bool) -> None:
+        if self._fleet.ready:
+            self._save(replay)
+            self._await_saver()
+
+    def _await_saver(self) -> None:
+        while not self._around.saver.idle:
+            self._advance()
+
+    def _halt_and_save(self, model_first: bool) -> Weights | None:
+        self._around.lease.check()
+        self._around.saver.abandon()
+        self._absorb(self._fleet.halt())
+        if not self._fleet.ready:
+            return None
+        weights = self._keep_latest()
+        self._await_saver()
+        if model_first:  # whoever sent the signal may not wait for the replay
+            self._save_now(replay=False)
+        self._save_now(replay=True)
+        return weights
+
+    def _end(self) -> None:
+        weights = self._halt_and_save(model_first=self._interruption() is not None)
+        if weights and not self._interruption():
+            self._evaluations.begin(self._fleet, weights, self._tally.env_steps)
+            while self._evaluations.busy and not self._interruption():
+                self._advance()
+            self._save_now(replay=self._around.saver.failure is not None)
+        if weights and (failure := self._around.saver.failure):
+            raise TrainingError(f"The last checkpoint could not be written: {failure}")
 
     def _show(self, state: State, reason: str | None = None) -> None:
-        self._last_shown = time.monotonic()
+        self._shown_at = time.monotonic()
+        live, saved_at = state in ("starting", "running"), self._around.saver.saved_at
         processes = self._fleet.processes()
         actors = sum(process.role == "actor" for process in processes)
-        fields = self._tally.snapshot(self._seconds, actors)
-        fields.update(state=state, reason=reason, eval_score=self._best, time=time.time())
-        fields.update(processes=tuple(processes), actors=actors)
-        self.status = self.status.model_copy(update=fields)
-        self._folder.write_status(self.status)
-        self._folder.record(self.status)
-        for watcher in self._watchers:
-            watcher(self.status)
+        fields = self._tally.snapshot(actors) | {
+            "state": state,
+            "reason": reason,
+            "eval_score": self._evaluations.best_score,
+            "processes": tuple(processes) if live else (),
+            "actors": actors if live else 0,
+            "actors_wanted": self._wanted,
+            "missing": self._fleet.missing if live else None,
+            "recovering": state == "running" and not self._fleet.ready,
+            "checkpoint_age_seconds": saved_at and time.time() - saved_at,
+            "answers": self._answers,
+        }
+        self.status = self._around.bulletin.show(self.status.model_copy(update=fields))
+        if live and self._around.callback and self._around.callback(self.status):
+            self._asked_to_stop = "asked to by the callback"

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from qfleet.history import History
 from qfleet.run_folder import RunFolder
 from qfleet.status import Status
 from qfleet_actors.envs import find_env
@@ -39,6 +40,7 @@ class TableRun:
         self._info = PolicyInfo(
             env=env, spec=spec, network=TableInfo(bins=bins), eval=protocol, env_steps=0
         )
+        self._history = History(folder, epoch=1)
         self.table = QTable(spec, bins)
         self.status = Status(run=str(folder), env_id=env.id, device="cpu")
 
@@ -70,4 +72,5 @@ class TableRun:
         fields.update(time=time.time(), train_seconds=time.monotonic() - self._started)
         self.status = self.status.model_copy(update=fields)
         self._folder.write_status(self.status)
-        self._folder.record(self.status)
+        self._history.add(self.status)
+        self._history.flush()

@@ -1,20 +1,22 @@
 """The run's counters, added up from the roles' reports."""
 
+import time
 from collections import deque
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from qfleet.fleet import Report
+from qfleet.checkpoints import Progress
+from qfleet.fleet import Report, Restart, Restored
 from qfleet_core.config import Config
-from qfleet_core.records import ActorReport, Evaluation, LearnerReport, ReplayReport
+from qfleet_core.records import ActorReport, Evaluation, GateReport, LearnerReport, ReplayReport
 
 _WINDOW_SECONDS = 10.0
 
 
 class _Mark(NamedTuple):
     seconds: float
-    env_steps: int
-    samples: int
+    env_steps: float
+    samples: float
     learner_seconds: float
     actor_seconds: float
 
@@ -22,25 +24,37 @@ class _Mark(NamedTuple):
 class Tally:
     """Keeps the measured fields of a `Status`."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, progress: Progress) -> None:
         self._config = config
-        self.fields: dict[str, Any] = {
-            "env_steps": 0,
-            "samples": 0,
-            "episodes": 0,
-            "evaluations": 0,
-        }
-        self._scores: deque[float] = deque(maxlen=100)
+        carried = {"env_steps", "episodes", "evaluations", "last_eval_score", "restarts"}
+        self._fields: dict[str, Any] = {"samples": 0, **progress.model_dump(include=carried)}
+        self._sampler_state = progress.sampler_state
+        self._scores = deque(progress.recent_scores, maxlen=100)
         self._exploration: dict[int, float] = {}
+        self._shards: dict[int, ReplayReport] = {}
+        self._earlier_seconds = progress.train_seconds
+        self._started_at: float | None = None
         self._learner_seconds = self._actor_seconds = 0.0
         self._marks: deque[_Mark] = deque()
 
     @property
     def env_steps(self) -> int:
-        return int(self.fields["env_steps"])
+        return int(self._fields["env_steps"])
+
+    @property
+    def started(self) -> bool:
+        return self._started_at is not None
+
+    @property
+    def seconds(self) -> float:
+        own = 0.0 if self._started_at is None else time.monotonic() - self._started_at
+        return self._earlier_seconds + own
+
+    def start_clock(self) -> None:
+        self._started_at = self._started_at or time.monotonic()
 
     def add(self, report: Report) -> None:
-        fields = self.fields
+        fields = self._fields
         match report:
             case ActorReport():
                 fields["episodes"] += len(report.scores)
@@ -51,15 +65,40 @@ class Tally:
                 self._learner_seconds += report.busy_seconds
                 fields.update((k, v) for k, v in vars(report).items() if v is not None)
                 del fields["busy_seconds"]
+            case GateReport():
+                fields.update(
+                    env_steps=report.env_steps, weight_lag_updates=report.weight_lag_updates
+                )
+                self._sampler_state = report.sampler_state
             case ReplayReport():
-                fields.update(vars(report))
+                self._shards[report.shard] = report
             case Evaluation():
                 fields["evaluations"] += 1
                 fields.update(last_eval_score=report.mean, last_eval_capped=report.capped)
+            case Restart(role):
+                fields["restarts"] = fields["restarts"] | {
+                    role: fields["restarts"].get(role, 0) + 1
+                }
+            case Restored(updates):
+                fields["restored_updates"] = updates
 
-    def snapshot(self, train_seconds: float, actors: int) -> dict[str, Any]:
+    def progress(self, next_evaluation_env_steps: int, scaled_actors: int | None) -> Progress:
+        return Progress(
+            **{
+                name: value for name, value in self._fields.items() if name in Progress.model_fields
+            },
+            train_seconds=self.seconds,
+            recent_scores=tuple(self._scores),
+            next_evaluation_env_steps=next_evaluation_env_steps,
+            scaled_actors=scaled_actors,
+            sampler_state=self._sampler_state,
+        )
+
+    def snapshot(self, actors: int) -> dict[str, Any]:
         """The counters, with the rates and means that follow from them."""
-        fields, stop = dict(self.fields), self._config.stop
+        fields, stop, train_seconds = dict(self._fields), self._config.stop, self.seconds
+        for name in ("replay_size", "replay_bytes", "evicted_for_memory", "stale_priorities"):
+            fields[name] = sum(getattr(shard, name) for shard in self._shards.values())
         now = _Mark(
             train_seconds,
             self.env_steps,
@@ -67,6 +106,8 @@ class Tally:
             self._learner_seconds,
             self._actor_seconds,
         )
+        if not self.started:
+            self._marks.clear()
         self._marks.append(now)
         while len(self._marks) > 2 and self._marks[1].seconds <= train_seconds - _WINDOW_SECONDS:
             self._marks.popleft()
@@ -85,8 +126,8 @@ class Tally:
             fields["samples_per_insert"] = fields["samples"] / earning
         if self._scores:
             fields["train_score"] = fmean(self._scores)
-        if self._exploration:
-            fields["exploration"] = fmean(self._exploration.values())
+        if levels := [level for index, level in self._exploration.items() if index < actors]:
+            fields["exploration"] = fmean(levels)
         limits = ((self.env_steps, stop.env_steps), (train_seconds, stop.seconds))
         shares = [min(1.0, done / limit) for done, limit in limits if limit]
         return {**fields, "train_seconds": train_seconds, "progress": max(shares, default=None)}

@@ -1,64 +1,186 @@
-"""`qfleet.train`: check, launch, supervise, clean up."""
+"""`qfleet.train`: check, take the run, launch, supervise, clean up."""
 
-import os
+import secrets
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
-from qfleet import config_text, machine, preflight
+from qfleet import config_text, resume
+from qfleet.boards.courier import Courier
+from qfleet.boards.folder import FolderBoard
+from qfleet.bulletin import Bulletin
+from qfleet.checkpoints import Checkpoints, Manifest, Progress
 from qfleet.config_source import Source, load_config
 from qfleet.config_text import Overrides
-from qfleet.display import Progress
-from qfleet.fleet import Fleet
+from qfleet.display import Display
+from qfleet.fleet import Origin
+from qfleet.history import History
 from qfleet.interrupts import Interrupts
+from qfleet.launch import Launcher
+from qfleet.lease import Lease
 from qfleet.metrics import MetricsServer
 from qfleet.run_folder import RunFolder
+from qfleet.saver import Saver
 from qfleet.status import Status
-from qfleet.supervisor import Supervisor
+from qfleet.storage import Location
+from qfleet.supervisor import Callback, Supervisor, Surroundings
+from qfleet.trainer_id import TrainerId
+from qfleet_core.archive import DamagedFileError
+from qfleet_core.config import Config
+from qfleet_core.errors import BadInputError, TrainingError
+from qfleet_core.saved_policy import SavedPolicy
 
 
 def train(
     config: Source,
     overrides: Overrides = (),
     *,
-    out: str | os.PathLike[str] | None = None,
+    out: Location | None = None,
     serial: bool = False,
+    address: str | None = None,
+    redis: str | None = None,
+    from_run: Location | None = None,
+    callback: Callback | None = None,
     progress: bool = True,
 ) -> Status:
-    """Trains until a stop condition is met, and returns the final status."""
-    plan = preflight.plan_local(load_config(config, overrides), serial)
-    folder = RunFolder(out or time.strftime("runs/%Y%m%d-%H%M%S"))
-    folder.require_empty()
+    """Trains until a stop condition is met, and returns the final status.
+
+    `config` is a preset's name, a YAML file, a Gymnasium id or a mapping. `overrides` are
+    "key=value" strings, or a mapping with dotted keys. If `out` holds the same run, it is resumed.
+    Without `serial` or `address`, roles run on the Ray that the caller has initialised, or else on
+    a private one. `callback` gets the status about once a second and after each evaluation, and
+    stops the run by returning True.
+
+    Raises BadInputError before any training, and TrainingError if the run fails. SIGINT and SIGTERM
+    are held back until the run is saved, and then delivered.
+    """
+    settings = load_config(config, overrides)
+    stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    folder = RunFolder(f"runs/{stamp}" if out is None else out)
+    saved = resume.saved_config(folder)
+    if saved:
+        resume.require_fit(folder, saved, settings)
+
     with Interrupts() as interrupts, ExitStack() as stack:
-        watchers, url = [], None
-        if plan.config.metrics.port is not None:
-            server = stack.enter_context(closing(MetricsServer(plan.config.metrics)))
-            watchers.append(server.show)
-            url = server.url
-        if progress:
-            watchers.append(stack.enter_context(closing(Progress())).show)
-        folder.write("config.yaml", config_text.dump(plan.config).encode())
+        display = stack.enter_context(closing(Display())) if progress else None
+        bulletin = Bulletin(display.say if display else None)
+        bulletin.watchers += [display.show] if display else []
+        if saved and (finished := resume.already_finished(folder, settings)):
+            bulletin.say(
+                f"{folder} has already finished. To train on, raise or lift its stop.* keys."
+            )
+            return finished
+
+        launcher = Launcher(stack, serial, address)
+        plan = launcher.plan(settings)
+        borrowed = None if from_run is None or saved else resume.borrowed_weights(from_run, plan)
+        metrics_url = _serve_metrics(stack, settings, bulletin)
+        lease = _take_run(stack, folder, settings, bulletin, redis, resuming=saved is not None)
+        checkpoints = Checkpoints(folder, lease.epoch, settings.checkpoint.keep, bulletin.say)
+        manifest = checkpoints.open()
+        if from_run is not None and saved and not manifest:
+            borrowed = resume.borrowed_weights(from_run, plan)
+        counters = _announce_resume(bulletin, manifest, saved, settings)
+        if best := _best_policy(folder, checkpoints, manifest):
+            bulletin.keep("best", best)
+        folder.write("config.yaml", config_text.dump(settings).encode())
+
+        updates = manifest.updates if manifest else 0
         status = Status(
             run=str(folder),
-            env_id=plan.config.env.id,
-            metrics_url=url,
+            env_id=settings.env.id,
+            env_steps=counters.env_steps,
+            updates=updates,
+            samples=updates * settings.learner.batch_size,
+            train_seconds=counters.train_seconds,
+            restored_updates=updates if manifest else None,
+            actors_wanted=counters.scaled_actors or settings.actors.first_count,
             replay_budget_bytes=plan.replay_budget_bytes,
+            metrics_url=metrics_url,
+            epoch=lease.epoch,
+            trainer=TrainerId.own(),
         )
-        supervisor = Supervisor(plan, folder, status, watchers, interrupts)
-        fleet: Fleet
-        if serial:
-            from qfleet.serial import SerialFleet
+        bulletin.show(status)
+        saver = stack.enter_context(closing(Saver(checkpoints, bulletin.say)))
+        interrupts.hold()
+        try:
+            origin = Origin(lease.epoch, manifest, borrowed)
+            fleet = launcher.fleet(plan, origin, saver, bulletin.say, status.actors_wanted)
+        except BaseException as error:
+            bulletin.show(status.model_copy(update={"state": "failed", "reason": str(error)}))
+            raise
+        stack.enter_context(closing(fleet))
+        interrupts.hold()  # ray.init takes SIGTERM's handler for itself
+        around = Surroundings(lease, saver, bulletin, interrupts, callback)
+        status = Supervisor(plan, fleet, around, status, counters, best).run()
+        for courier in bulletin.couriers:
+            courier.close()
+        lease.check()
+        if failure := bulletin.couriers[0].failure:
+            raise TrainingError(f"The policies and status could not be written: {failure}")
+    return status
 
-            fleet = SerialFleet(plan)
-        else:
-            from qfleet.on_ray.session import private_ray
 
-            stack.enter_context(private_ray(machine.cores(), 500_000_000))
-            interrupts.listen()
-            import ray
+def _serve_metrics(stack: ExitStack, config: Config, bulletin: Bulletin) -> str | None:
+    if config.metrics.port is None:
+        return None
+    server = stack.enter_context(closing(MetricsServer(config.metrics)))
+    bulletin.watchers.append(server.show)
+    return server.url
 
-            from qfleet.on_ray.fleet import RayFleet
-            from qfleet.on_ray.placement import place
 
-            fleet = RayFleet(plan, place(plan.config, ray.cluster_resources(), private=True))
-        supervisor.run(stack.enter_context(closing(fleet)))
-    return supervisor.status
+def _take_run(
+    stack: ExitStack,
+    folder: RunFolder,
+    config: Config,
+    bulletin: Bulletin,
+    redis_url: str | None,
+    resuming: bool,
+) -> Lease:
+    """Takes the lease, and starts a courier for the folder and one for Redis."""
+    redis_board = None
+    if redis_url is not None:
+        from qfleet.boards.redis import RedisBoard
+
+        redis_board = RedisBoard(redis_url, folder.name)
+        try:
+            redis_board.claim(str(folder))
+        except OSError as error:
+            if not resuming:  # a wrong URL, most likely; a restarted job must outlive an outage
+                raise BadInputError(f"--redis cannot be used. {error}") from None
+    try:
+        lease = Lease(folder.storage, config.checkpoint.lease_seconds, bulletin.say)
+    except OSError as error:
+        raise BadInputError(f"--out {folder} cannot be written: {error}") from None
+    folder.lease = stack.enter_context(closing(lease))
+    couriers = [Courier(FolderBoard(folder), lease, bulletin.say, History(folder, lease.epoch))]
+    couriers += [Courier(redis_board, lease, bulletin.say)] if redis_board else []
+    bulletin.couriers = [stack.enter_context(closing(courier)) for courier in couriers]
+    return lease
+
+
+def _announce_resume(
+    bulletin: Bulletin, manifest: Manifest | None, saved: Config | None, config: Config
+) -> Progress:
+    """Says what is being resumed, and gives the counters to go on from."""
+    if manifest is None or saved is None:
+        if saved:
+            bulletin.say("The run has no checkpoint yet, so it starts afresh.")
+        return Progress()
+    counters = manifest.progress
+    bulletin.say(f"Resuming at update {manifest.updates:,} and env step {counters.env_steps:,}.")
+    for key, (old, new) in resume.changes(saved, config).items():
+        bulletin.say(f"{key} changes from {old} to {new}.")
+    if config.actors.count != saved.actors.count:
+        return counters.model_copy(update={"scaled_actors": None})
+    return counters
+
+
+def _best_policy(
+    folder: RunFolder, checkpoints: Checkpoints, manifest: Manifest | None
+) -> SavedPolicy | None:
+    """The checkpoint's best policy, or a better one that was found after it was written."""
+    candidates = []
+    with suppress(DamagedFileError):
+        candidates.append(folder.policy("best"))
+    candidates.append(checkpoints.model(manifest).best if manifest else None)
+    return max(filter(None, candidates), key=lambda policy: policy.info.score or 0.0, default=None)

@@ -18,6 +18,6 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     try:
         app()
-    except (BadInputError, TrainingError) as error:
+    except (BadInputError, TrainingError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, BadInputError) else 1)
+        sys.exit(1 if isinstance(error, TrainingError) else 2)

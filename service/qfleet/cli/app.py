@@ -19,3 +19,12 @@ class WhichPolicy(StrEnum):
 
 Run = Annotated[str, typer.Argument(metavar="RUN", help="The run folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Redis = Annotated[
+    str | None,
+    typer.Option(
+        "--redis",
+        metavar="URL",
+        envvar="QFLEET_REDIS",
+        help="The Redis run board, on which a run's name is the last part of its folder.",
+    ),
+]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from qfleet.cli.app import Json, Run, WhichPolicy, app
+from qfleet.cli.app import Json, Redis, Run, WhichPolicy, app
 
 
 @app.command("eval")
@@ -15,11 +15,14 @@ def evaluate(
     envs: Annotated[int, typer.Option(help="Episodes played at once.")] = 32,
     seed: Annotated[int, typer.Option(help="Decides the episodes.")] = 0,
     as_json: Json = False,
+    redis: Redis = None,
 ) -> None:
     """Score a run's policy on fresh episodes."""
     from qfleet import policies
 
-    result = policies.evaluate(run, policy.value, episodes=episodes, envs=envs, seed=seed)
+    result = policies.evaluate(
+        run, policy.value, episodes=episodes, envs=envs, seed=seed, redis=redis
+    )
     if as_json:
         print(result.model_dump_json())
         return

@@ -1,16 +1,38 @@
-"""`qfleet status`."""
+"""`qfleet status` and `qfleet runs`."""
 
-from qfleet.cli.app import Json, Run, app
+import json
+
+from qfleet.cli.app import Json, Redis, Run, app
+from qfleet_core.errors import BadInputError
 
 
 @app.command()
-def status(run: Run, as_json: Json = False) -> None:
+def status(run: Run, as_json: Json = False, redis: Redis = None) -> None:
     """Show how a run is doing, or how it ended."""
-    from qfleet import display
-    from qfleet.run_folder import RunFolder
+    from qfleet import control, display
 
-    found = RunFolder(run).status()
+    found = control.read_status(run, redis=redis)
     if as_json:
         print(found.model_dump_json())
-    else:
-        print("\n".join(f"{label:<12}{value}" for label, value in display.rows(found)))
+        return
+    for label, value in [*display.rows(found), *(("notice", notice) for notice in found.notices)]:
+        print(f"{label:<12}{value}")
+
+
+@app.command()
+def runs(redis: Redis = None, as_json: Json = False) -> None:
+    """List the runs on a Redis run board."""
+    if redis is None:
+        raise BadInputError("`qfleet runs` needs --redis URL.")
+    from qfleet import display
+    from qfleet.boards.redis import RedisServer
+
+    found = RedisServer(redis).runs()
+    if as_json:
+        print(
+            json.dumps([{"name": name, **s.model_dump(mode="json")} for name, s in found.items()])
+        )
+        return
+    width = max(map(len, found), default=0)
+    for name, each in found.items():
+        print(f"{name:<{width}}  {each.state:<8}  {each.env_id}  {display.line(each)}")

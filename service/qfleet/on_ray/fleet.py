@@ -1,160 +1,282 @@
-"""The supervisor's side of the Ray actors: it starts them and hands out their shifts."""
+"""The roles on Ray: keeps every place filled, restores what dies, and hands out shifts."""
 
-import os
-import socket
+import itertools
 import sys
 import time
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any
 
-import ray
-from ray.exceptions import RayError, RayTaskError
-
-from qfleet import machine
-from qfleet.fleet import Report
-from qfleet.on_ray.placement import Placement, Resources
+from qfleet.checkpoints import Checkpoints, Manifest
+from qfleet.fleet import Origin, Report, Restart, Restored, RoleLostError, Snapshot
+from qfleet.on_ray import transfers
+from qfleet.on_ray.capacity import Capacity
+from qfleet.on_ray.placement import Placement
 from qfleet.on_ray.replay_shell import Published, ReplayShell
-from qfleet.on_ray.shells import ActorShell, EvaluatorShell, LearnerShell, LearnerShift, UserCode
+from qfleet.on_ray.roster import Failure, Member, Roster
+from qfleet.on_ray.shells import (
+    ActorOrders,
+    ActorShell,
+    EvaluatorShell,
+    LearnerShell,
+    LearnerShift,
+    UserCode,
+)
 from qfleet.preflight import Plan
-from qfleet.status import Process, Role
+from qfleet.saver import Saver
+from qfleet.status import Process
 from qfleet_actors.envs import find_env
-from qfleet_core.errors import TrainingError
-from qfleet_core.records import Evaluation, Weights
+from qfleet_core.records import ActorReport, Evaluation, GateReport, LearnerState, Weights
 
 _SHIFT_SECONDS = 0.25
 _FREE_EVALUATION_SECONDS = 20.0
 
 
-class Whereabouts(NamedTuple):
-    node: str
-    pid: int
-    cores: int
-
-
-def _whereabouts(_shell: object) -> Whereabouts:
-    return Whereabouts(socket.gethostname(), os.getpid(), machine.cores())
-
-
-@dataclass(eq=False)
-class _Member:
-    role: Role
-    handle: Any
-    where: Whereabouts | None = None
-
-
 class RayFleet:
-    def __init__(self, plan: Plan, placement: Placement) -> None:
-        self._config = config = plan.config
-        self._calls: dict[Any, _Member] = {}
-        self._members: list[_Member] = []
-        registration = None if ":" in config.env.id else find_env(config.env.id)
-        code = UserCode(list(sys.path), registration)
-        options: Resources = {"num_cpus": 0, "max_concurrency": 100_000}
-        self._replay = self._start("replay", ReplayShell, options, plan)
-        replay = self._replay.handle
-        self._learner = self._start("learner", LearnerShell, placement.learner, plan, replay)
-        for index in range(config.actors.count):
-            self._start("actor", ActorShell, placement.actor, plan, code, index, replay)
-        self._evaluator = self._start("evaluator", EvaluatorShell, placement.evaluator, plan, code)
+    def __init__(
+        self,
+        plan: Plan,
+        origin: Origin,
+        placement: Placement,
+        saver: Saver,
+        say: Callable[[str], None],
+        actors: int,
+    ) -> None:
+        self._plan, self._config, self._origin = plan, plan.config, origin
+        self._saver, self._say = saver, say
+        self._roster = Roster(placement, plan.config.supervision)
+        self._capacity = Capacity(plan, placement, say)
+        self._capacity.ask(actors)
+        env_id = plan.config.env.id
+        self._code = UserCode(list(sys.path), None if ":" in env_id else find_env(env_id))
+        self._lives = itertools.count()
+        progress = origin.manifest and origin.manifest.progress
+        self._gate = GateReport(0, 0, None)
+        if progress:
+            self._gate = GateReport(progress.env_steps, 0, progress.sampler_state)
+
+        self._shards: list[Any] = []
+        """Empty until the replay is open."""
         self._weights: Published | None = None
+        """None until the learner has begun."""
+        self._opening: Future[Manifest | None] | None = None
+        self._loading: Future[LearnerState | None] | None = None
+        self._lost: set[str] = set()
         self._task: tuple[Weights, int] | None = None
-        self._evaluating = self._halted = self.exhausted = False
-        self._evaluation_seconds = self._actor_cores = 0.0
-        self._started = self._last_poll = time.monotonic()
+        self._task_is_with: Member | None = None
+        self._reports: list[Report] = []
+        self._launched = self._halted = self.exhausted = False
+        self._evaluation_seconds, self._started_at = 0.0, time.monotonic()
 
     @property
     def ready(self) -> bool:
-        return self._weights is not None and all(member.where for member in self._members)
+        return self._launched and self._connected
+
+    @property
+    def missing(self) -> str | None:
+        return self._capacity.missing
 
     @property
     def evaluation_is_affordable(self) -> bool:
-        core_seconds = (time.monotonic() - self._started) * 2
+        cores = min(self._plan.cores, 1 + self._capacity.wanted * self._config.actors.threads)
+        core_seconds = (time.monotonic() - self._started_at) * cores
         return self._evaluation_seconds <= _FREE_EVALUATION_SECONDS + 0.05 * core_seconds
 
     def advance(self) -> list[Report]:
-        self._assign()
-        return self._collect(timeout=0.1)
+        self._fill_places()
+        if not self._halted:
+            self._open_replay()
+            self._begin_learner()
+        self._hand_out_shifts()
+        self._collect(0.01 if self._halted or not self._launched else 0.1)
+        self._capacity.watch(self._roster)
+        if self._connected and not self._launched:
+            # Start-up ends when every actor that has found room is there.
+            actors = self._roster.of("actor")
+            placed = [actor for actor in actors if actor.where or not self.missing]
+            self._launched = all(actor.started for actor in placed)
+        reports, self._reports = self._reports, []
+        return reports
 
-    def weights(self) -> Weights:
-        assert self._weights is not None
-        weights: Weights = ray.get(self._weights.reference)
-        return Weights(weights.version, weights.flat.copy(), weights.layout)
+    def weights(self) -> Weights | None:
+        with suppress(RoleLostError):
+            if self._weights:
+                shared: Weights = transfers.fetch(self._weights.reference, timeout=10)
+                return Weights(shared.version, shared.flat.copy(), shared.layout)
+        return None
 
     def evaluate(self, weights: Weights, number: int) -> None:
-        self._task, self._evaluating = (weights, number), True
+        self._task, self._task_is_with = (weights, number), None
+
+    def scale(self, actors: int) -> None:
+        self._capacity.check(actors)
+        self._capacity.ask(actors)
+
+    def snapshot(self, saved_keys: Sequence[int] | None) -> Snapshot:
+        return transfers.snapshot(self._roster.of("learner")[0].handle, self._shards, saved_keys)
 
     def halt(self) -> list[Report]:
-        self._halted = True
-        reports = []
-        while self._learner in self._calls.values():
-            reports += self._collect(timeout=0.1)
-        self._calls[self._learner.handle.finish.remote()] = self._learner
-        while self._learner in self._calls.values():
-            reports += self._collect(timeout=0.1)
-        return [*reports, ray.get(self._replay.handle.report.remote())]
+        self._halted, self._task = True, None
+        for role, method in (("learner", "publish"), ("replay", "report")):
+            for member in self._roster.of(role):  # type: ignore[arg-type]
+                self._await(member)
+                if self.ready:
+                    self._roster.call(member, method)
+                    self._await(member)
+        reports, self._reports = self._reports, []
+        return reports
 
     def processes(self) -> list[Process]:
         return [
-            Process(role=member.role, node=member.where.node, pid=member.where.pid)
-            for member in self._members
-            if member.where
+            Process(role=member.role, node=member.where.host, pid=member.where.pid)
+            for member in self._roster.members.values()
+            if member.where and member.started
         ]
 
     def close(self) -> None:
-        closing = [m.handle.close.remote() for m in self._members if m.role != "replay" and m.where]
-        ray.wait(closing, num_returns=len(closing), timeout=5)
-        for member in self._members:
-            ray.kill(member.handle)
+        self._roster.close()
+        self._capacity.release()
 
-    def _start(self, role: Role, shell: type, options: Resources, *arguments: object) -> _Member:
-        member = _Member(role, ray.remote(**options)(shell).remote(*arguments))
-        self._members.append(member)
-        self._calls[member.handle.__ray_call__.remote(_whereabouts)] = member
-        return member
+    @property
+    def _connected(self) -> bool:
+        return bool(self._shards) and self._weights is not None
 
-    def _assign(self) -> None:
-        busy, now = set(self._calls.values()), time.monotonic()
-        for member in self._members:
-            if member in busy:
+    def _await(self, member: Member) -> None:
+        while self.ready and member.call:
+            self._collect(0.01)
+
+    def _fill_places(self) -> None:
+        roster, plan, wanted = self._roster, self._plan, self._capacity.wanted
+        if ("evaluator", 0) not in roster.members and (self._task or not self._halted):
+            roster.launch("evaluator", 0, EvaluatorShell, plan, self._code)
+        if self._halted:
+            return
+        if ("learner", 0) not in roster.members:
+            roster.launch("learner", 0, LearnerShell, plan)
+        for index in range(self._config.shards):
+            if ("replay", index) not in roster.members:
+                roster.launch("replay", index, ReplayShell, plan, index)
+        actors = roster.of("actor")
+        # Those that still wait for room are the first to go.
+        for actor in sorted(actors, key=lambda each: (not each.where, each.index))[wanted:]:
+            roster.dismiss(actor)
+        # Actors come after a learner that needs a GPU, so that they cannot take its share.
+        if self._capacity.placement.actor_gpu and not roster.of("learner")[0].where:
+            return
+        free = (index for index in itertools.count() if ("actor", index) not in roster.members)
+        for index in itertools.islice(free, max(0, wanted - len(actors))):
+            life = (self._origin.epoch, next(self._lives))
+            roster.launch("actor", index, ActorShell, plan, self._code, index, life)
+
+    def _open_replay(self) -> None:
+        members = sorted(self._roster.of("replay"), key=lambda member: member.index)
+        if self._shards or not all(member.started for member in members):
+            return
+        shards, gate, lost = (
+            [member.handle for member in members],
+            self._gate,
+            "replay" in self._lost,
+        )
+
+        def restore(checkpoints: Checkpoints) -> Manifest | None:
+            manifest = checkpoints.rewind_replay() if lost else self._origin.manifest
+            return transfers.open_replay(shards, gate, checkpoints, manifest)
+
+        self._opening = self._opening or self._saver.submit(restore)
+        if not self._opening.done() or isinstance(self._opening.exception(), RoleLostError):
+            return  # the roster will find the shard that died
+        manifest, self._shards, self._opening = self._opening.result(), shards, None
+        if lost and manifest and manifest.shards:
+            self._reports.append(Restored(manifest.updates))
+            self._say(f"Restored the replay from the checkpoint at update {manifest.updates:,}.")
+        elif lost:
+            self._say("The replay has no checkpoint yet, so it starts afresh and refills first.")
+
+    def _begin_learner(self) -> None:
+        (learner,), lost = self._roster.of("learner"), "learner" in self._lost
+        if self._weights or not learner.started or learner.call:
+            return
+
+        def load(checkpoints: Checkpoints) -> LearnerState | None:
+            manifest = checkpoints.newest_model() if lost else self._origin.manifest
+            return checkpoints.model(manifest).learner if manifest else None
+
+        self._loading = self._loading or self._saver.submit(load)
+        if not self._loading.done():
+            return
+        state, self._loading = self._loading.result(), None
+        self._roster.call(learner, "begin", state or self._origin.weights)
+        if lost and self._shards:
+            self._shards[0].forgive.remote()
+        if lost and state:
+            self._reports.append(Restored(state.updates))
+            self._say(f"Restored the learner from the checkpoint at update {state.updates:,}.")
+        elif lost:
+            self._say("The learner has no checkpoint yet, so it starts afresh.")
+
+    def _hand_out_shifts(self) -> None:
+        roster, now = self._roster, time.monotonic()
+        training = self.ready and not self._halted
+        actors = sorted((a for a in roster.of("actor") if a.started), key=lambda a: a.index)
+        # Shifts grow with the fleet, so that the supervisor hears at most 200 reports a second.
+        seconds = max(2 * _SHIFT_SECONDS, len(actors) / 200)
+        for rank, actor in enumerate(actors):
+            if training and self._weights and not actor.call:
+                steps, weights = self._gate.env_steps, self._weights
+                orders = ActorOrders(seconds, self._shards, weights, steps, rank, len(actors))
+                roster.call(actor, "work", orders)
+        for member in roster.members.values():
+            if member.call or not member.started:
                 continue
-            work = None
-            if member.role == "evaluator" and self._evaluating:
-                work, self._task = member.handle.work.remote(_SHIFT_SECONDS, self._task), None
-            elif self._halted:
-                pass
-            elif member.role == "learner":
-                work = member.handle.work.remote(_SHIFT_SECONDS if self._weights else 0, 1)
-            elif member.role == "actor" and self.ready:
-                work = member.handle.work.remote(2 * _SHIFT_SECONDS, self._weights)
-            elif member.role == "replay" and now - self._last_poll > _SHIFT_SECONDS:
-                work, self._last_poll = member.handle.report.remote(), now
-            if work:
-                self._calls[work] = member
+            if member.role == "learner" and training:
+                threads = self._capacity.learner_threads(member, roster)
+                roster.call(member, "work", _SHIFT_SECONDS, self._shards, threads)
+            elif member.role == "evaluator" and self._task:
+                task = None if self._task_is_with is member else self._task
+                self._task_is_with = member
+                roster.call(member, "work", _SHIFT_SECONDS, task)
+            elif member.role == "replay" and self._shards and not self._halted:
+                if now - member.called_at > _SHIFT_SECONDS / 2:
+                    roster.call(member, "report")
+            elif now - member.called_at > 1:
+                roster.call(member, "__ray_ready__")
+                member.busy_share = 0.0
 
-    def _collect(self, timeout: float) -> list[Report]:
-        reports: list[Report] = []
-        for call in ray.wait(list(self._calls), timeout=timeout)[0]:
-            member = self._calls.pop(call)
-            try:
-                result = ray.get(call)
-            except RayTaskError as error:
-                if isinstance(error.cause, TrainingError):
-                    raise error.cause from None
-                raise TrainingError(f"The {member.role} failed.\n{error.traceback_str}") from None
-            except RayError as error:
-                raise TrainingError(f"The {member.role} died. {error}") from None
+    def _collect(self, timeout: float) -> None:
+        for member, result in self._roster.collect(timeout):
             match result:
-                case Whereabouts():
-                    member.where = result
+                case Failure():
+                    self._replace(member, result)
                 case LearnerShift():
                     self._weights, self.exhausted = result.weights, result.exhausted
-                    reports.append(result.report)
-                case Evaluation() if self._task is None:
-                    self._evaluating = False
+                    member.proven |= member.method == "work"
+                    self._reports.append(result.report)
+                case ActorReport():
+                    share = result.busy_seconds / (time.monotonic() - member.called_at)
+                    member.busy_share += 0.2 * (share - member.busy_share)
+                    member.proven = True
+                    self._reports.append(result)
+                case Evaluation() if self._task and self._task_is_with is member:
+                    self._task, member.proven, member.busy_share = None, True, 0.0
                     self._evaluation_seconds += result.busy_seconds
-                    reports.append(result)
-                case Evaluation() | None:
-                    pass
-                case _:
-                    reports.append(result)
-        return reports
+                    self._reports.append(result)
+                case None if member.role == "evaluator":
+                    member.busy_share = 1.0
+                case list():
+                    member.proven = True
+                    self._gate = result[1] if member.index == 0 else self._gate
+                    self._reports += result
+
+    def _replace(self, member: Member, failure: Failure) -> None:
+        """Forgets what died with a member. `_fill_places` starts its successor."""
+        self._say(f"{failure.description}. Replacing it.")
+        self._reports.append(Restart(member.role))
+        self._lost.add(member.role)
+        if member.role == "learner":
+            self._weights, self._loading, self.exhausted = None, None, False
+        elif member.role == "replay":
+            # Shards are restored together, so that they and their gate agree.
+            self._shards, self._opening, self.exhausted = [], None, False
+            for other in self._roster.of("replay"):
+                self._roster.dismiss(other)

@@ -2,53 +2,95 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from qfleet.on_ray.session import PRIVATE
+from qfleet.status import Role
 from qfleet_core.config import Config
 from qfleet_core.errors import BadInputError
-
-Resources = dict[str, float]
 
 _LEAST_LEARNER_GPU = 0.25
 
 
+class Node(NamedTuple):
+    id: str
+    resources: dict[str, float]
+
+
+def live_nodes() -> list[Node]:
+    """The cluster's nodes, starting with this process's own."""
+    own = ray.get_runtime_context().get_node_id()
+    nodes = [Node(node["NodeID"], node["Resources"]) for node in ray.nodes() if node["Alive"]]
+    return sorted(nodes, key=lambda node: node.id != own)
+
+
+def total(nodes: list[Node], resource: str) -> float:
+    return sum(node.resources.get(resource, 0.0) for node in nodes)
+
+
 @dataclass(frozen=True)
 class Placement:
-    """Options for `ray.remote`."""
+    """Only actors reserve cores, so they can never crowd out a role that is being restored."""
 
-    learner: Resources
-    actor: Resources
-    evaluator: Resources
+    private: bool
+    """The Ray is qfleet's own, on one machine. Nothing reserves cores, so any actor count fits."""
+    home: Node
+    """Where the learner, the replay and the evaluator go, for as long as that node lives."""
+    learner_gpu: float
+    actor_gpu: float
+    actor_cpus: int
+
+    def options(self, role: Role) -> dict[str, Any]:
+        """The role's options for `ray.remote`."""
+        if role == "actor":
+            spread = {"scheduling_strategy": "SPREAD"}
+            return {"num_cpus": self.actor_cpus, "num_gpus": self.actor_gpu, **spread}
+        gpus = {"learner": self.learner_gpu, "evaluator": self.actor_gpu, "replay": 0}[role]
+        # A role that needs a GPU goes wherever one is free, if the home node's are taken.
+        home = NodeAffinitySchedulingStrategy(
+            self.home.id, soft=True, _spill_on_unavailable=gpus > 0
+        )
+        # Calls that wait at the gate must never fill the replay's call slots.
+        slots = {"max_concurrency": 100_000} if role == "replay" else {}
+        return {"num_cpus": 0, "num_gpus": gpus, "scheduling_strategy": home, **slots}
+
+    def bundles(self, actors: int) -> list[dict[str, float]]:
+        """All that the run reserves."""
+        shapes = [(0, self.learner_gpu), (0, self.actor_gpu)]
+        shapes += [(self.actor_cpus, self.actor_gpu)] * actors
+        pairs = (zip(("CPU", "GPU"), shape, strict=True) for shape in shapes if any(shape))
+        return [{name: amount for name, amount in pair if amount} for pair in pairs]
+
+    def shortfall(self, actors: int, nodes: list[Node]) -> str | None:
+        """What the cluster's totals lack for this many actors, in words."""
+        for resource in ("CPU", "GPU"):
+            needed = sum(bundle.get(resource, 0) for bundle in self.bundles(actors))
+            if (lacking := needed - total(nodes, resource)) > 1e-6:
+                return (
+                    f"With {actors} actors the run needs {needed:g} {resource}s and the cluster "
+                    f"has {total(nodes, resource):g}, so {lacking:g} are missing."
+                )
+        return None
 
 
-def place(config: Config, cluster: Resources, private: bool) -> Placement:
-    """Shares out a cluster's totals. A private Ray reserves no cores, so any actor count fits."""
-    actors, gpus = config.actors, cluster.get("GPU", 0.0)
+def place(config: Config, nodes: list[Node]) -> Placement:
+    actors, device, gpus = config.actors, config.learner.device, total(nodes, "GPU")
+    private = PRIVATE in nodes[0].resources
+    for key, setting in (("learner.device", device), ("actors.device", actors.device)):
+        if setting == "cuda" and not gpus:
+            raise BadInputError(f"{key}=cuda needs a GPU, and Ray has none. Set {key}=cpu.")
     actor_gpu = actors.gpu_fraction if actors.device == "cuda" else 0.0
-    acting_gpus = actor_gpu * (actors.count + 1)
     learner_gpu = 0.0
-    if config.learner.device == "cuda" or (config.learner.device == "auto" and gpus):
-        # A whole GPU if one is left over, and otherwise what the actors leave of a shared one.
-        learner_gpu = min(
-            1.0, max(_LEAST_LEARNER_GPU, math.floor((gpus - acting_gpus) * 100) / 100)
-        )
-    if learner_gpu + acting_gpus > gpus:
-        fix = (
-            f"Lower actors.gpu_fraction={actors.gpu_fraction:g} or actors.count={actors.count}"
-            if gpus
-            else "Set learner.device=cpu and actors.device=cpu"
-        )
-        raise BadInputError(
-            f"The run needs {learner_gpu + acting_gpus:g} GPUs, and Ray has {gpus:g}. {fix}."
-        )
-    cpu = 0 if private else 1
-    needed = cpu * (1 + actors.count * actors.threads)
-    if needed > cluster.get("CPU", 0.0):
-        raise BadInputError(
-            f"actors.count={actors.count} and the learner need {needed} CPUs, and the cluster has "
-            f"{cluster.get('CPU', 0):g}. Lower actors.count or add nodes."
-        )
-    return Placement(
-        learner={"num_cpus": cpu, "num_gpus": learner_gpu},
-        actor={"num_cpus": cpu * actors.threads, "num_gpus": actor_gpu},
-        evaluator={"num_cpus": 0, "num_gpus": actor_gpu},
-    )
+    if gpus and device != "cpu":
+        # Where actors share the GPUs, the learner leaves them all that it can, to scale into.
+        spare = math.floor(gpus - actor_gpu * (actors.first_count + 1))
+        learner_gpu = 1.0 if spare >= 1 else _LEAST_LEARNER_GPU
+    needs = "GPU" if learner_gpu else "CPU"
+    home = next((node for node in nodes if node.resources.get(needs)), nodes[0])
+    placement = Placement(private, home, learner_gpu, actor_gpu, 0 if private else actors.threads)
+    if private and (shortfall := placement.shortfall(actors.first_count, nodes)):
+        raise BadInputError(f"{shortfall} Lower actors.gpu_fraction or actors.count.")
+    return placement

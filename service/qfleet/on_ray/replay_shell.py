@@ -1,12 +1,22 @@
-"""The replay as a Ray actor. Calls that the rate limiter holds back wait here, in order."""
+"""A replay shard as a Ray actor. Shard 0 also keeps the gate, where calls wait for credit."""
 
 import asyncio
 from collections import deque
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from qfleet.preflight import Plan
-from qfleet_core.records import CacheState, Draw, Packet, Priorities, ReplayReport
-from qfleet_core.seeds import Stream, generator
+from qfleet_core.records import (
+    CacheState,
+    GateReport,
+    Packet,
+    Part,
+    Priorities,
+    ReplayFile,
+    ReplayReport,
+    Request,
+)
+from qfleet_replay import snapshots
 from qfleet_replay.gate import Gate
 from qfleet_replay.replay import Replay
 
@@ -21,53 +31,105 @@ class Published(NamedTuple):
 class Receipt(NamedTuple):
     """The answer to an insert, which brings an actor up to date at no extra call."""
 
+    admitted: int
     env_steps: int
     weights: Published | None
 
 
-class ReplayShell:
-    """Each actor and the learner have at most one call waiting, so the queue is bounded."""
+class Grant(NamedTuple):
+    env_steps: int
+    parts: list[Any]
+    """Shard 0's part, and references to the others', which go straight to the learner."""
 
-    def __init__(self, plan: Plan) -> None:
-        config = plan.config
-        replay = Replay(config, plan.replay_budget_bytes, generator(config.seed, Stream.REPLAY))
-        self._gate = Gate(config, replay)
+
+class ReplayShell:
+    """Each actor and the learner have at most one call waiting, so every queue is bounded."""
+
+    async def start(self, plan: Plan, index: int) -> None:
+        self._index = index
+        self._replay = Replay(plan.config, plan.replay_budget_bytes, index)
+        self._gate = Gate(plan.config)
         self._weights: Published | None = None
         self._turns: deque[asyncio.Future[None]] = deque()
         self._changed = asyncio.Event()
+        self._files: Iterator[ReplayFile] = iter(())
 
-    async def insert(self, packet: Packet) -> Receipt:
-        """Waits until the limiter admits the packet."""
+    async def load(self, data: bytes) -> None:
+        snapshots.load(self._replay, data)
+
+    async def open(
+        self, shards: list[Any], env_steps: int, stored: int, sampler_state: dict[str, Any] | None
+    ) -> None:
+        self._shards = shards
+        self._gate.resume(env_steps, stored, sampler_state)
+
+    async def insert(self, packet: Packet) -> Receipt | None:
+        """Waits until the gate admits the packet. A retry is dropped, and gets no receipt."""
+        if not self._replay.claim(packet):
+            return None
+        admit = self.admit if self._index == 0 else self._shards[0].admit.remote
+        receipt: Receipt = await admit(len(packet.transitions), packet.weights_version)
+        self._replay.insert(packet, receipt.admitted)
+        return receipt
+
+    async def admit(self, transitions: int, weights_version: int) -> Receipt:
         while not self._gate.may_insert:
             self._turns.append(asyncio.get_running_loop().create_future())
             await self._turns[-1]
-        self._gate.insert(packet)
+        admitted = self._gate.admit(transitions, weights_version)
         self._wake()
-        return Receipt(self._gate.env_steps, self._weights)
+        return Receipt(admitted, self._gate.env_steps, self._weights)
 
-    async def draw(self, cache: CacheState) -> Draw | None:
+    async def grant(self, caches: list[CacheState]) -> Grant | None:
         """Waits until a batch has been earned. None means that no more will be."""
-        while not (self._gate.may_draw or self._gate.exhausted):
-            self._changed.clear()
-            await self._changed.wait()
-        if self._gate.exhausted:
-            return None
-        draw = self._gate.draw(cache)
-        self._wake()
-        return draw
+        gate, others = self._gate, self._shards[1:]
+        while not gate.exhausted:
+            if not gate.may_draw:
+                self._changed.clear()
+                await self._changed.wait()
+                continue
+            masses = await asyncio.gather(*(shard.mass.remote() for shard in others))
+            masses.insert(0, self._replay.mass)
+            # The first packet may be admitted, and yet still be on its way into another shard.
+            if gate.may_draw and any(masses):
+                parts = [
+                    self._shards[index].draw.remote(request)
+                    if index
+                    else self._replay.draw(request)
+                    for index, request in gate.grant(masses, caches).items()
+                ]
+                self._wake()
+                return Grant(gate.env_steps, parts)
+        return None
+
+    async def mass(self) -> float:
+        return self._replay.mass
+
+    async def draw(self, request: Request) -> Part:
+        return self._replay.draw(request)
 
     async def update_priorities(self, update: Priorities) -> None:
-        self._gate.replay.update_priorities(update)
+        self._replay.update_priorities(update)
 
     async def publish(self, weights: Published) -> None:
         self._weights = weights
         self._gate.weights_version = weights.version
 
-    async def report(self) -> ReplayReport:
-        return self._gate.report()
+    async def forgive(self) -> None:
+        self._gate.limiter.forgive()
+        self._wake()
+
+    async def report(self) -> list[ReplayReport | GateReport]:
+        return [self._replay.report(), *([self._gate.report()] if self._index == 0 else [])]
+
+    async def snapshot(self, saved_keys: int) -> None:
+        self._files = snapshots.snapshot(self._replay, saved_keys)
+
+    async def next_file(self) -> ReplayFile | None:
+        return await asyncio.to_thread(next, self._files, None)
 
     def _wake(self) -> None:
-        """Wakes the learner and one actor. That actor's insert wakes the next."""
+        """Wakes the learner and one actor, whose insert wakes the next."""
         self._changed.set()
         if self._turns and self._gate.may_insert:
             self._turns.popleft().set_result(None)

@@ -2,8 +2,10 @@
 
 import logging
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 from unittest import mock
 
 from qfleet_core.errors import BadInputError
@@ -23,6 +25,22 @@ _QUIET = {
 }
 
 
+PRIVATE = "qfleet_private"
+"""A resource that marks a Ray as qfleet's own, on which roles need not reserve cores."""
+
+
+def caller_has_ray() -> bool:
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+
+
+def _init(**options: Any) -> None:
+    import ray
+
+    # Ray stores the command line with the job, and ours may hold the Redis password.
+    with mock.patch("ray._private.utils.get_entrypoint_name", return_value="qfleet train"):
+        ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
+
+
 @contextmanager
 def private_ray(cores: int, object_store_bytes: int) -> Iterator[None]:
     """A Ray that listens on loopback only, contacts nothing, and ends with the block."""
@@ -38,13 +56,12 @@ def private_ray(cores: int, object_store_bytes: int) -> Iterator[None]:
             mock.patch.object(services, "start_api_server", return_value=(None, None)),
         ):
             try:
-                ray.init(
+                _init(
                     address="local",
                     num_cpus=cores,
                     object_store_memory=object_store_bytes,
                     include_dashboard=False,
-                    log_to_driver=False,
-                    logging_level=logging.ERROR,
+                    resources={PRIVATE: 1},
                 )
                 yield
             finally:
@@ -60,7 +77,7 @@ def joined_ray(address: str | None) -> Iterator[None]:
         yield
         return
     try:
-        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+        _init(address=address)
     except (ConnectionError, ValueError) as error:
         raise BadInputError(f"--address {address} is not a running Ray cluster: {error}") from None
     try:

@@ -13,19 +13,24 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import ray
 from gymnasium.envs.registration import EnvSpec
+from ray.exceptions import RayError, RayTaskError
 
-from qfleet.on_ray.replay_shell import Published, Receipt
+from qfleet.on_ray.replay_shell import Grant, Published, Receipt
 from qfleet.preflight import Plan
 from qfleet_core.records import (
     ActorReport,
     Draw,
     Evaluation,
     LearnerReport,
+    LearnerState,
     Packet,
+    Part,
     Priorities,
     Weights,
 )
 from qfleet_core.seeds import Stream
+
+_FETCH_SECONDS = 20.0
 
 
 @dataclass(frozen=True)
@@ -53,40 +58,87 @@ def _arrived(call: Any, deadline: float) -> bool:
     return bool(ray.wait([call], timeout=max(0.0, deadline - time.monotonic()))[0])
 
 
+class _PeerLostError(Exception):
+    """Another role has died. The supervisor will notice, and send its successor."""
+
+
+def _get(call: Any) -> Any:
+    try:
+        return ray.get(call, timeout=_FETCH_SECONDS)
+    except RayError as error:
+        if isinstance(error, RayTaskError) and not isinstance(error.cause, RayError):
+            raise error.cause from error
+        raise _PeerLostError from error
+
+
+def _rest_until(deadline: float) -> None:
+    time.sleep(max(0.0, deadline - time.monotonic()))
+
+
+class ActorOrders(NamedTuple):
+    seconds: float
+    shards: list[Any]
+    weights: Published
+    env_steps: int
+    rank: int
+    actors: int
+
+
 class ActorShell:
     """Builds one packet while the last is on its way, and waits before sending another."""
 
-    def __init__(self, plan: Plan, code: UserCode, index: int, replay: Any) -> None:
+    def start(self, plan: Plan, code: UserCode, index: int, life: tuple[int, ...]) -> None:
+        code.install()
         from qfleet_actors.actor import Actor
 
-        code.install()
         _use_threads(plan.config.actors.threads)
-        self._actor = Actor(plan.config, plan.spec, index)
-        self._replay = replay
+        self._actor, self._index = Actor(plan.config, plan.spec, index, life), index
+        self._shards: list[Any] = []
         self._weights: Published | None = None
         self._unsent: Packet | None = None
-        self._sending: Any = None
+        self._sent: Packet | None = None
+        self._receipt: Any = None
 
-    def work(self, seconds: float, first_weights: Published) -> ActorReport:
-        deadline = time.monotonic() + seconds
-        if self._weights is None:
-            self._load(first_weights)
-        while time.monotonic() < deadline:
-            self._unsent = self._unsent or self._actor.step()
-            if self._unsent and (self._sending is None or _arrived(self._sending, deadline)):
-                receipt: Receipt | None = self._sending and ray.get(self._sending)
-                self._sending, self._unsent = self._replay.insert.remote(self._unsent), None
-                if receipt:
-                    self._actor.explorer.env_steps = receipt.env_steps
-                    self._load(receipt.weights)
+    def work(self, orders: ActorOrders) -> ActorReport:
+        deadline, explorer = time.monotonic() + orders.seconds, self._actor.explorer
+        explorer.place(orders.rank, orders.actors)
+        explorer.env_steps = max(explorer.env_steps, orders.env_steps)
+        if orders.shards != self._shards:
+            # A restored replay may or may not hold the last packet, and must not get it twice.
+            self._shards, self._sent, self._receipt = orders.shards, None, None
+        try:
+            if self._weights is None:
+                self._load(orders.weights)
+            if self._sent and self._receipt is None:
+                self._send(self._sent)
+            while time.monotonic() < deadline:
+                self._unsent = self._unsent or self._actor.step()
+                if self._unsent and (not self._sent or _arrived(self._receipt, deadline)):
+                    self._exchange(self._unsent)
+        except _PeerLostError:
+            _rest_until(deadline)
         return self._actor.report()
 
     def close(self) -> None:
         self._actor.close()
 
+    def _exchange(self, packet: Packet) -> None:
+        call, self._receipt = self._receipt, None
+        receipt: Receipt | None = call and _get(call)
+        self._send(packet)
+        self._unsent = None
+        if receipt:
+            self._actor.explorer.env_steps = receipt.env_steps
+            self._load(receipt.weights)
+
+    def _send(self, packet: Packet) -> None:
+        shard = self._shards[(self._index + packet.sequence) % len(self._shards)]
+        self._sent, self._receipt = packet, shard.insert.remote(packet)
+
     def _load(self, weights: Published | None) -> None:
+        # Not "newer than": a restored learner's weights are older, and must arrive all the same.
         if weights and weights != self._weights:
-            self._actor.load(ray.get(weights.reference))
+            self._actor.load(_get(weights.reference))
             self._weights = weights
 
 
@@ -99,34 +151,51 @@ class LearnerShift(NamedTuple):
 class LearnerShell:
     """Asks for the next draw before it trains on this one."""
 
-    def __init__(self, plan: Plan, replay: Any) -> None:
+    def start(self, plan: Plan) -> None:
         from qfleet_learner.learner import Learner
 
         self._learner = Learner(plan.config, plan.spec)
-        self._replay = replay
+        self._shards: list[Any] = []
         self._training: Iterator[Weights | Priorities | None] = iter(())
-        self._drawing = replay.draw.remote(self._learner.feed.state)
+        self._drawing: Any = None
         self._exhausted = False
-        self._publish(self._learner.weights())
 
-    def work(self, seconds: float, threads: int) -> LearnerShift:
-        deadline = time.monotonic() + seconds
+    def begin(self, origin: LearnerState | Weights | None) -> LearnerShift:
+        if isinstance(origin, LearnerState):
+            self._learner.restore(origin)
+        elif origin:
+            self._learner.adopt(origin)
+        return self.publish()
+
+    def work(self, seconds: float, shards: list[Any], threads: int) -> LearnerShift:
+        deadline, feed = time.monotonic() + seconds, self._learner.feed
         _use_threads(threads)
-        while self._train_until(deadline) and _arrived(self._drawing, deadline):
-            draw: Draw | None = ray.get(self._drawing)
-            if draw is None:
-                self._exhausted = True
-                break
-            self._training = self._learner.train(draw)
-            self._drawing = self._replay.draw.remote(self._learner.feed.state)
+        if shards != self._shards:
+            self._shards, self._training, self._drawing = shards, iter(()), None
+            self._exhausted = False
+            feed.forget()
+            shards[0].publish.remote(self._weights)
+        self._drawing = self._drawing or shards[0].grant.remote(feed.state)
+        try:
+            while self._train_until(deadline) and _arrived(self._drawing, deadline):
+                grant: Grant | None = _get(self._drawing)
+                if grant is None:
+                    self._exhausted = True
+                    break
+                parts = [part if isinstance(part, Part) else _get(part) for part in grant.parts]
+                self._training = self._learner.train(Draw(grant.env_steps, parts))
+                self._drawing = shards[0].grant.remote(feed.state)
+        except _PeerLostError:
+            self._drawing = None
+            _rest_until(deadline)
         return LearnerShift(self._learner.report(), self._weights, self._exhausted)
 
-    def finish(self) -> LearnerShift:
+    def publish(self) -> LearnerShift:
         self._publish(self._learner.weights())
         return LearnerShift(self._learner.report(), self._weights, self._exhausted)
 
-    def close(self) -> None:
-        pass
+    def state(self) -> LearnerState:
+        return self._learner.state()
 
     def _train_until(self, deadline: float) -> bool:
         """Says whether the draw was finished."""
@@ -134,21 +203,22 @@ class LearnerShell:
             if isinstance(result, Weights):
                 self._publish(result)
             elif isinstance(result, Priorities):
-                self._replay.update_priorities.remote(result)
+                self._shards[result.shard].update_priorities.remote(result)
             if time.monotonic() >= deadline:
                 return False
         return True
 
     def _publish(self, weights: Weights) -> None:
         self._weights = Published(weights.version, ray.put(weights))
-        self._replay.publish.remote(self._weights)
+        if self._shards:
+            self._shards[0].publish.remote(self._weights)
 
 
 class EvaluatorShell:
-    def __init__(self, plan: Plan, code: UserCode) -> None:
+    def start(self, plan: Plan, code: UserCode) -> None:
+        code.install()
         from qfleet_actors.evaluator import Evaluator
 
-        code.install()
         _use_threads(1)
         self._seed = plan.config.seed
         self._evaluator = Evaluator(plan.policy_info(), device=plan.config.actors.device)

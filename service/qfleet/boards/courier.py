@@ -1,0 +1,89 @@
+"""Keeping the boards up to date from threads of their own, so that training never waits for one."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from qfleet.boards.board import Board, Command
+from qfleet.history import History
+from qfleet.lease import Lease, LeaseLostError
+from qfleet.run_folder import Which
+from qfleet.status import Status
+from qfleet_core.saved_policy import SavedPolicy
+
+_ROUND_SECONDS = 1.0
+
+
+class Courier:
+    """Carries the newest status and policies to one board, and its commands back.
+
+    Only the newest of each is held, so an outage of any length costs no memory.
+    """
+
+    def __init__(
+        self, board: Board, lease: Lease, say: Callable[[str], None], history: History | None = None
+    ) -> None:
+        self._board, self._lease, self._say, self._history = board, lease, say, history
+        self._status: Status | None = None
+        self._unrecorded: deque[Status] = deque(maxlen=1000)
+        self._policies: dict[Which, SavedPolicy] = {}
+        self._delivered: dict[Which, SavedPolicy] = {}
+        self.commands: deque[Command] = deque()
+        self.failure: OSError | None = None
+        """Why the last round failed, if it did."""
+        self._wake, self._closing = threading.Event(), False
+        self._thread = threading.Thread(target=self._run, name="qfleet-board", daemon=True)
+        self._thread.start()
+
+    def post(self, status: Status) -> None:
+        self._status = status
+        self._unrecorded.append(status)
+        self._wake.set()
+
+    def post_policy(self, which: Which, policy: SavedPolicy) -> None:
+        self._policies[which] = policy
+        self._wake.set()
+
+    def close(self) -> None:
+        """Makes one last round."""
+        self._closing = True
+        self._wake.set()
+        self._thread.join(timeout=120)
+
+    def _run(self) -> None:
+        last_round = False
+        while not last_round:
+            self._wake.wait(_ROUND_SECONDS * 1.5)
+            self._wake.clear()
+            last_round = self._closing
+            try:
+                self._lease.check()
+                self._round()
+            except LeaseLostError:
+                return
+            except OSError as error:
+                if self.failure is None:
+                    self._say(f"Cannot update {self._board}, and will keep trying: {error}")
+                self.failure = error
+            else:
+                if self.failure is not None:
+                    self._say(f"{self._board} is up to date again.")
+                self.failure = None
+
+    def _round(self) -> None:
+        # Read first, so that a final status is never posted ahead of the final policies.
+        board, status = self._board, self._status
+        for which, policy in list(self._policies.items()):
+            # A Redis that restarts comes back empty.
+            if self._delivered.get(which) is not policy or not board.has_policy(which):
+                board.post_policy(which, policy)
+                self._delivered[which] = policy
+        if self._history:
+            while self._unrecorded:
+                self._history.add(self._unrecorded.popleft())
+            self._history.flush()
+        if status:
+            # Stamped here, so that the run looks alive while the supervisor is busy.
+            board.post_status(status.model_copy(update={"time": time.time()}))
+        self.commands += (c for c in board.take_commands() if c.epoch == self._lease.epoch)

@@ -1,0 +1,44 @@
+"""Telling everyone who follows a run: the boards, the metrics endpoint and the terminal."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+
+from qfleet.boards import Command
+from qfleet.boards.courier import Courier
+from qfleet.run_folder import Which
+from qfleet.status import Status
+from qfleet_core.saved_policy import SavedPolicy
+
+_log = logging.getLogger("qfleet")
+
+
+class Bulletin:
+    def __init__(self, say: Callable[[str], None] | None) -> None:
+        self._say = say or _log.info
+        self.couriers: list[Courier] = []
+        self.watchers: list[Callable[[Status], None]] = []
+        self._notices: deque[str] = deque(maxlen=8)
+
+    def say(self, message: str) -> None:
+        """Tells of an event, now and in the statuses that follow. Any thread may call it."""
+        self._notices.append(f"{time.strftime('%H:%M:%S')} {message}")
+        self._say(message)
+
+    def show(self, status: Status) -> Status:
+        status = status.model_copy(update={"notices": tuple(self._notices), "time": time.time()})
+        for courier in self.couriers:
+            courier.post(status)
+        for watcher in self.watchers:
+            watcher(status)
+        return status
+
+    def keep(self, which: Which, policy: SavedPolicy) -> None:
+        for courier in self.couriers:
+            courier.post_policy(which, policy)
+
+    def commands(self) -> Iterator[Command]:
+        for courier in self.couriers:
+            while courier.commands:
+                yield courier.commands.popleft()

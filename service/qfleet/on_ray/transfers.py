@@ -1,0 +1,49 @@
+"""Moving checkpoints to and from the roles. Only the supervisor touches the run folder."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from qfleet.checkpoints import Checkpoints, Manifest
+from qfleet.fleet import RoleLostError, Snapshot
+from qfleet_core.errors import TrainingError
+from qfleet_core.records import GateReport, ReplayFile
+
+_TIMEOUT_SECONDS = 600.0
+
+
+def fetch(call: Any, timeout: float = _TIMEOUT_SECONDS) -> Any:
+    try:
+        return ray.get(call, timeout=timeout)
+    except RayError as error:
+        if isinstance(error, RayTaskError) and not isinstance(error.cause, RayError):
+            known = isinstance(error.cause, TrainingError)
+            raise (error.cause if known else TrainingError(error.traceback_str)) from None
+        raise RoleLostError(f"a role did not answer ({type(error).__name__})") from None
+
+
+def snapshot(learner: Any, shards: list[Any], saved_keys: Sequence[int] | None) -> Snapshot:
+    def files(shard: Any, taken: Any) -> Iterator[ReplayFile]:
+        fetch(taken)
+        while file := fetch(shard.next_file.remote()):
+            yield file
+
+    state, replay = learner.state.remote(), None
+    if saved_keys is not None:
+        pairs = zip(shards, saved_keys, strict=True)
+        replay = [files(shard, shard.snapshot.remote(key)) for shard, key in pairs]
+    return Snapshot(lambda: fetch(state), replay)
+
+
+def open_replay(
+    shards: list[Any], gate: GateReport, checkpoints: Checkpoints, manifest: Manifest | None
+) -> Manifest | None:
+    """Fills new shards from the checkpoint, and opens their gate at the run's counts."""
+    for index, data in checkpoints.replay_files(manifest) if manifest else ():
+        fetch(shards[index].load.remote(data))
+    reports = fetch([shard.report.remote() for shard in shards])
+    stored = sum(report[0].replay_size for report in reports)
+    fetch([s.open.remote(shards, gate.env_steps, stored, gate.sampler_state) for s in shards])
+    return manifest

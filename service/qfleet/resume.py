@@ -1,0 +1,104 @@
+"""Whether a folder, a config and other runs' weights may be put together."""
+
+from qfleet.config_text import leaves
+from qfleet.preflight import Plan
+from qfleet.run_folder import RunFolder
+from qfleet.status import Status
+from qfleet.storage import Location
+from qfleet_core.config import Config, StopConfig
+from qfleet_core.errors import BadInputError
+from qfleet_core.records import Weights
+
+# What the stored networks, transitions, priorities, counters or best score depend on.
+_FIXED = (
+    "seed",
+    "env.",
+    "network.",
+    "actors.envs_per_actor",
+    "actors.chunk_steps",
+    "replay.enabled",
+    "replay.capacity",
+    "replay.shards",
+    "replay.prioritised",
+    "replay.priority_exponent",
+    "learner.gamma",
+    "learner.n_step",
+    "learner.batch_size",
+    "eval.epsilon",
+    "eval.max_episode_steps",
+)
+
+
+def saved_config(folder: RunFolder) -> Config | None:
+    """The config of the work that the folder holds, if any. Refuses a folder that is no run."""
+    if not folder.storage.names("leases"):
+        folder.require_empty()
+    holds_work = folder.storage.names("checkpoints") or folder.storage.names("policies")
+    return folder.config() if holds_work else None
+
+
+def changes(saved: Config, config: Config) -> dict[str, tuple[object, object]]:
+    """The old and new value of each key that differs and has an effect."""
+    old, new = (dict(leaves(each.model_dump(mode="json"))) for each in (saved, config))
+    inert = tuple(saved.inert_keys().keys() | config.inert_keys().keys())
+    return {
+        key: (old.get(key), new.get(key))
+        for key in {**old, **new}
+        if old.get(key) != new.get(key) and not key.startswith(inert)
+    }
+
+
+def require_fit(folder: RunFolder, saved: Config, config: Config) -> None:
+    misfits = [
+        f"{key}={new} (the run has {old})"
+        for key, (old, new) in changes(saved, config).items()
+        if key.startswith(_FIXED)
+    ]
+    if misfits:
+        raise BadInputError(
+            f"{folder} cannot be resumed with {', '.join(misfits[:4])}. Use the run's own values, "
+            "or choose another --out; --from starts a new run from this one's weights."
+        )
+
+
+def limit_reached(
+    stop: StopConfig, env_steps: int, seconds: float, score: float | None
+) -> str | None:
+    if stop.score is not None and score is not None and score >= stop.score:
+        return f"reached stop.score={stop.score:g}"
+    if stop.env_steps is not None and env_steps >= stop.env_steps:
+        return f"reached stop.env_steps={stop.env_steps}"
+    if stop.seconds is not None and seconds >= stop.seconds:
+        return f"reached stop.seconds={stop.seconds:g}"
+    return None
+
+
+def already_finished(folder: RunFolder, config: Config) -> Status | None:
+    """The run's last status, if it finished and the stop conditions leave nothing to do."""
+    try:
+        status = folder.status()
+    except BadInputError:  # the checkpoints do not depend on it
+        return None
+    reached = limit_reached(config.stop, status.env_steps, status.train_seconds, status.eval_score)
+    return status if status.state == "finished" and reached else None
+
+
+def borrowed_weights(run: Location, plan: Plan) -> Weights:
+    """The weights of another run's best policy, for `--from`."""
+    folder = RunFolder(run)
+    policy = folder.policy("best") or folder.policy("latest")
+    if policy is None:
+        raise BadInputError(f"--from {folder} holds no policy.")
+    theirs, ours = policy.info, plan.policy_info()
+    if type(theirs.network) is not type(ours.network):
+        raise BadInputError(f"--from {folder} holds a table, and not a network.")
+    other = plan.config.model_copy(update={"network": theirs.network})
+    for key, (their, our) in changes(other, plan.config).items():
+        raise BadInputError(f"--from {folder} has {key}={their}, but this run has {our}.")
+    if theirs.spec != ours.spec:
+        raise BadInputError(
+            f"--from {folder} takes stacks of shape {theirs.spec.stack_shape} and has "
+            f"{theirs.spec.actions} actions. Its observations or actions differ from this run's "
+            f"({ours.spec.stack_shape} and {ours.spec.actions})."
+        )
+    return policy.weights
