@@ -57,7 +57,7 @@ class Policy:
             states = array.ravel()[-1:]
             if ((states < first) | (states > last) | (states % 1 != 0)).any():
                 raise BadInputError(
-                    f"The observation {observation} is not a state of {self.info.env.id}, "
+                    f"The observation {states[0]} is not a state of {self.info.env.id}, "
                     f"whose states are {first} to {last}."
                 )
         history = FrameStacks(spec, 1)

@@ -17,7 +17,8 @@ def bin_edges(low: Array, high: Array, seen: Array, bins: int) -> Array:
     reach, signed = np.maximum(-least, most), (least < 0) & (most > 0)
     low = np.where(low > -_NO_REAL_BOUND, low, np.where(signed, -reach, least))
     high = np.where(high < _NO_REAL_BOUND, high, np.where(signed, reach, most))
-    return low[:, None] + (high - low)[:, None] * np.arange(1, bins) / bins
+    edges: Array = low[:, None] + (high - low)[:, None] * np.arange(1, bins) / bins
+    return edges
 
 
 def hopeful_value(mean_reward: float, gamma: float, steps: int) -> float:

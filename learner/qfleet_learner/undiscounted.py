@@ -79,7 +79,7 @@ def _refuse_paying_loops(mdp: MDP) -> None:
 def _endless(mdp: MDP, allowed: Array) -> Array:
     """The allowed actions with which play is sure to go on for ever. [A, S] -> [A, S]"""
     allowed = allowed & ~mdp.terminates
-    while (risky := allowed & (mdp.expected(1.0 - allowed.any(0)) > 0)).any():
+    while (risky := allowed & (mdp.expected(np.where(allowed.any(0), 0.0, 1.0)) > 0)).any():
         allowed &= ~risky
     return allowed
 

@@ -39,7 +39,7 @@ def draw(env: Env, values: Array, policy: Array) -> str | None:
     return "\n\n".join(pictures) or None
 
 
-def _maps(world: Env) -> Iterator[_Map]:
+def _maps(world: object) -> Iterator[_Map]:
     def whole(legend: str, cells: Array, marked: str, arrows: str) -> _Map:
         marks = np.where(np.isin(cells, list(marked)), cells, "")
         return _Map(legend, np.arange(cells.size).reshape(cells.shape), marks, arrows)
@@ -48,16 +48,17 @@ def _maps(world: Env) -> Iterator[_Map]:
         cells = np.array([list(row) for row in world.layout])
         yield whole("#: wall, + and -: exits", cells, "#+-", "↑→↓←")
     elif isinstance(world, FrozenLakeEnv):
-        yield whole("H: hole, G: goal", world.desc.astype(str), "HG", "←↓→↑")
+        yield whole("H: hole, G: goal", np.array(world.desc, str), "HG", "←↓→↑")
     elif isinstance(world, CliffWalkingEnv):
         cells = np.full(world.shape, "")
         cells[-1, 1:-1], cells[-1, -1] = "C", "G"
         yield whole("C: cliff, G: goal", cells, "CG", "↑→↓←")
     elif isinstance(world, TaxiEnv):
         red, blue, aboard = 0, 3, 4
+        rows, columns = np.indices((5, 5))
         for title, passenger in (
             ("The passenger waits at red (top left), bound for blue. P: pick up", red),
             ("The passenger is aboard, bound for blue. D: drop off", aboard),
         ):
-            states = world.encode(*np.indices((5, 5)), passenger, blue)
+            states = world.encode(rows, columns, passenger, blue)
             yield _Map(title, states, np.full((5, 5), ""), "↓↑→←PD")

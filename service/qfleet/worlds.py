@@ -19,7 +19,7 @@ class Outcome(NamedTuple):
 Table = Sequence[Sequence[Sequence[Outcome]]]
 
 
-class TableWorld(gym.Env[Any, int]):
+class TableWorld(gym.Env[Any, Any]):
     """Plays out a transition table, from any one of the `starts`."""
 
     def __init__(self, table: Table, starts: Sequence[int]) -> None:
@@ -31,7 +31,7 @@ class TableWorld(gym.Env[Any, int]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self.state = self._starts[self.np_random.integers(len(self._starts))]
+        self.state = self._starts[int(self.np_random.integers(len(self._starts)))]
         return self.observe(self.state), {}
 
     def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:

@@ -21,9 +21,10 @@ def selftest(
     seed: Annotated[int, typer.Option(help="Seeds the runs.")] = 0,
 ) -> None:
     """Train on small problems, and compare the Q-values with exact ones."""
-    from qfleet.selftest.checks import run_checks
+    from qfleet.selftest.checks import Check, run_checks
 
-    started, checks = time.monotonic(), []
+    started = time.monotonic()
+    checks: list[Check] = []
     print("Training on three small problems. This takes up to a minute.", file=sys.stderr)
     for check in run_checks(serial, device, address, seed):
         if not checks:

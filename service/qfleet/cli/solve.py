@@ -75,8 +75,14 @@ def solve(
     if not as_json:
         print(f"{env} by {method.value}, γ = {gamma:g}: {_describe(found)}")
         return
-    result = {"env_id": env, "method": method.value, "gamma": gamma, "iterations": found.iterations}
-    result |= {"values": found.values.tolist(), "policy": found.policy.tolist()}
+    result = {
+        "env_id": env,
+        "method": method.value,
+        "gamma": gamma,
+        "iterations": found.iterations,
+        "values": found.values.tolist(),
+        "policy": found.policy.tolist(),
+    }
     if found.run:
         result |= {"run": found.run.run, "eval_score": found.run.eval_score}
     if found.episode_scores:

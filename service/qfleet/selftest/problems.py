@@ -1,6 +1,7 @@
 """The self-test's worlds, the settings that they are trained with, and what each part shows."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,7 +80,7 @@ class Recall(TableWorld):
         self.observation_space = spaces.Box(0, 255, (8, 8), np.uint8)
 
     def observe(self, state: int) -> Array:
-        corners = 255 * (np.arange(_CUES) == state).reshape(2, 2)
+        corners: Array = 255 * (np.arange(_CUES) == state).reshape(2, 2)
         return corners.repeat(4, 0).repeat(4, 1).astype(np.uint8)
 
     def history(self, state: int) -> list[Any]:
@@ -88,7 +89,7 @@ class Recall(TableWorld):
 
 @dataclass(frozen=True)
 class Problem:
-    world: type[TableWorld]
+    world: Callable[[], TableWorld]
     settings: dict[str, Any]
     parts: dict[str, tuple[range, float]]
     """For each check, the states whose Q-values it compares, and the error that it allows."""
