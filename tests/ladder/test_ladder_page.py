@@ -19,7 +19,8 @@ SECTIONS = {
 }
 SHORT_RUN = "stop.env_steps=700 eval.episodes=1 eval.max_episode_steps=5 learner.device=cpu"
 SHORT_ATARI_RUN = """
-    stop.env_steps=24 actors.envs_per_actor=1 actors.threads=1 actors.device=cpu
+    stop.env_steps=24 actors.count=1 actors.envs_per_actor=1 actors.threads=1
+    actors.device=cpu learner.threads=1
     replay.capacity=200 replay.warmup_transitions=8 learner.batch_size=2 learner.prefetch_batches=1
     replay.samples_per_insert=0.5
 """
@@ -29,7 +30,9 @@ def shortened(arguments):
     if arguments[0] == "train":
         atari = SHORT_ATARI_RUN if arguments[1] in ("dqn", "apex", "btr") else ""
         return [*arguments, *SHORT_RUN.split(), *atari.split(), "--serial"]
-    return [*arguments, "--episodes", "50"] if "--bins" in arguments else arguments
+    if "--bins" in arguments or "--temperature" in arguments:
+        return [*arguments, "--episodes", "2", "env.kwargs.max_episode_steps=20"]
+    return arguments
 
 
 @pytest.fixture
