@@ -55,10 +55,9 @@ def _maps(world: object) -> Iterator[_Map]:
         yield whole("C: cliff, G: goal", cells, "CG", "↑→↓←")
     elif isinstance(world, TaxiEnv):
         red, blue, aboard = 0, 3, 4
-        rows, columns = np.indices((5, 5))
         for title, passenger in (
             ("The passenger waits at red (top left), bound for blue. P: pick up", red),
             ("The passenger is aboard, bound for blue. D: drop off", aboard),
         ):
-            states = world.encode(rows, columns, passenger, blue)
+            states = np.vectorize(world.encode)(*np.indices((5, 5)), passenger, blue)
             yield _Map(title, states, np.full((5, 5), ""), "↓↑→←PD")
