@@ -113,9 +113,9 @@ def learn(
     with open_env(env) as one:
         spec, space = describe(one, env), one.observation_space
     bins = _checked_bins(env, spec, bins)
-    run = TableRun(folder, env, spec, bins, config.seed)
     rng = generator(config.seed, Stream.ACTOR)
     seen, mean_reward = _survey(env, spec, rng)
+    run = TableRun(folder, env, spec, bins, config.seed)
     if bins is not None:
         assert isinstance(space, spaces.Box)
         low, high = (bound.ravel().astype(float) for bound in (space.low, space.high))
@@ -135,6 +135,7 @@ def learn(
             if display:
                 display.show(run.status)
 
+        interrupts.hold()
         show(state="running")
         try:
             for due in np.unique(np.ceil(np.linspace(0, episodes, _EVALUATIONS + 1)[1:])):

@@ -1,6 +1,7 @@
 """`qfleet.solve`: an environment's values and policy, by planning or by tabular Q-learning."""
 
 import os
+import secrets
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -85,7 +86,9 @@ def solve(
         else:
             episodes = episodes or _DEFAULT_EPISODES["discrete" if spec.states else "binned"]
             schedule = None if temperature is None else _cooling(temperature, episodes)
-            folder = RunFolder(out or time.strftime("runs/%Y%m%d-%H%M%S"))
+            folder = RunFolder(
+                time.strftime(f"runs/%Y%m%d-%H%M%S-{secrets.token_hex(2)}") if out is None else out
+            )
             from qfleet.q_learning import learn
 
             learned = learn(config, episodes, bins, schedule, folder, progress)

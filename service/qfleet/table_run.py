@@ -9,9 +9,11 @@ import torch
 from qfleet.history import History
 from qfleet.run_folder import RunFolder
 from qfleet.status import Status
+from qfleet.trainer_id import TrainerId
 from qfleet_actors.envs import find_env
 from qfleet_actors.evaluator import Evaluator
 from qfleet_core.config import EnvConfig, EvalConfig
+from qfleet_core.errors import BadInputError
 from qfleet_core.networks import get_weights
 from qfleet_core.saved_policy import PolicyInfo, SavedPolicy, TableInfo
 from qfleet_core.seeds import Stream
@@ -42,7 +44,11 @@ class TableRun:
         )
         self._history = History(folder, epoch=1)
         self.table = QTable(spec, bins)
-        self.status = Status(run=str(folder), env_id=env.id, device="cpu")
+        self.status = Status(run=str(folder), env_id=env.id, device="cpu", trainer=TrainerId.own())
+        try:
+            self.report()
+        except OSError as error:
+            raise BadInputError(f"--out {folder} cannot be written: {error}") from None
 
     def offer(self, q: Array, updates: int) -> bool:
         """Scores and saves `q` [cells, actions], and says whether it is the best so far.
