@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import servers
 from qfleet.on_ray.session import LOCAL_SWITCHES
 
 TESTS = Path(__file__).parent
@@ -36,3 +37,15 @@ def command():
         return subprocess.run(line, capture_output=True, text=True, timeout=240, **options)
 
     return run
+
+
+@pytest.fixture
+def redis():
+    with servers.redis_server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def bucket():
+    with servers.s3_server() as url:
+        yield url

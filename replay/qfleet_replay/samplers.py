@@ -66,8 +66,11 @@ class PrioritisedSampler:
     def follow(self, before: range, live: range, errors: Array) -> None:
         """Follows an insert that moved the live keys. `errors` are those of the newest keys."""
         added = range(max(before.stop, live.start), live.stop)
-        # Slots that the new keys overwrite need no clearing.
-        cleared = range(max(before.start, live.stop - self._capacity), min(before.stop, live.start))
+        cleared = range(before.start, min(before.stop, live.start))
+        if (
+            live.start <= before.stop
+        ):  # every new key is kept, and overwrites the slot that it takes
+            cleared = range(max(cleared.start, live.stop - self._capacity), cleared.stop)
         self.set_run(cleared, np.zeros(len(cleared)))
         self.set_run(added, self._weights(errors[len(errors) - len(added) :]))
 

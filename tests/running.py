@@ -1,0 +1,107 @@
+"""`qfleet train` in a process of its own, to be watched, steered and killed."""
+
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from unittest import mock
+
+import psutil
+
+import qfleet
+from servers import wait_for
+
+# A quick run that never ends by itself.
+ENDLESS = [
+    "stop.score=null",
+    "stop.env_steps=null",
+    "actors.envs_per_actor=4",
+    "replay.samples_per_insert=4",
+    "replay.warmup_transitions=100",
+    "eval.episodes=2",
+]
+
+
+def alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+class Trainer:
+    def __init__(self, run, *arguments, python=sys.executable, **options):
+        self.run, self.seen = str(run), set()
+        self.log = Path(tempfile.mkdtemp(prefix="log", dir=".")).resolve() / "output"
+        line = [python, "-m", "qfleet", "train", *map(str, arguments), "--out", self.run]
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                line, stdout=log, stderr=log, start_new_session=True, **options
+            )
+
+    @property
+    def output(self):
+        return self.log.read_text()
+
+    def family(self):
+        """The trainer and every process that it has been seen to start."""
+        with suppress(psutil.NoSuchProcess):
+            own = psutil.Process(self.process.pid)
+            self.seen |= {own, *own.children(recursive=True)}
+        return [process for process in self.seen if alive(process)]
+
+    def until(self, condition, seconds=120):
+        """The first status of this trainer's that meets the condition."""
+
+        def met():
+            ended = self.process.poll() is not None
+            with suppress(qfleet.BadInputError):
+                status = qfleet.read_status(self.run)
+                if status.trainer.pid == self.process.pid and condition(status):
+                    return status
+            assert not ended, self.output
+            return None
+
+        try:
+            return wait_for(met, seconds)
+        except AssertionError as error:
+            error.add_note(self.output)
+            raise
+        finally:
+            self.family()
+
+    def exit_code(self):
+        """Also checks that no process outlives the trainer."""
+        code = self.process.wait(120)
+        wait_for(lambda: not self.family(), 30)
+        return code
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self.family():
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.process.wait()
+
+
+def pids(status, role):
+    return [process.pid for process in status.processes if process.role == role]
+
+
+@contextmanager
+def cluster(*nodes):
+    """Several Ray nodes on this machine. The first is the head."""
+    from ray._private import services
+    from ray.cluster_utils import Cluster
+
+    # The API server would ask cloud metadata addresses where it is.
+    with mock.patch.object(services, "start_api_server", return_value=(None, None)):
+        started = Cluster()
+        try:
+            for node in nodes:
+                started.add_node(**node)
+            yield started
+        finally:
+            started.shutdown()

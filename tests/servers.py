@@ -1,0 +1,96 @@
+"""Real servers, on loopback."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import pytest
+
+PASSWORD = "hunter2-not-for-logs"
+
+
+def wait_for(condition, seconds=120):
+    """The condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still not true after {seconds} s"
+        time.sleep(0.05)
+    return value
+
+
+def program(name):
+    if path := shutil.which(name):
+        return path
+    return (pytest.fail if os.getenv("CI") else pytest.skip)(f"{name} is not installed")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Server:
+    def __init__(self, port, *line):
+        self.port, self.line = port, list(map(str, line))
+
+    def start(self):
+        self.process = subprocess.Popen(
+            self.line, stdout=subprocess.DEVNULL, stderr=subprocess.STDOUT
+        )
+        wait_for(lambda: listening(self.port) or self.process.poll() is not None)
+        assert self.process.poll() is None, f"{self.line[0]} did not start"
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+
+def redis_server(certificate=None, key=None):
+    port = free_port()
+    listen = ["--port", port]
+    if certificate:
+        listen = ["--port", 0, "--tls-port", port, "--tls-auth-clients", "no"]
+        listen += ["--tls-cert-file", certificate, "--tls-key-file", key]
+    options = ["--bind", "127.0.0.1", "--save", "", "--requirepass", PASSWORD]
+    server = Server(port, program("redis-server"), *listen, *options)
+    server.url = f"redis://:{PASSWORD}@127.0.0.1:{port}/0"
+    if certificate:
+        server.url = server.url.replace("redis:", "rediss:") + f"?ssl_ca_certs={certificate}"
+    return server
+
+
+@contextmanager
+def s3_server():
+    """Gives the URL of an empty bucket."""
+    import s3fs
+
+    port = free_port()
+    settings = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "test",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    line = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
+    with Server(port, *line), pytest.MonkeyPatch.context() as patch:
+        for name, value in settings.items():
+            patch.setenv(name, value)
+        s3fs.S3FileSystem.clear_instance_cache()
+        s3fs.S3FileSystem().mkdir("bucket")
+        yield "s3://bucket"

@@ -1,0 +1,63 @@
+"""Environments that let a test see into the processes that run them."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import worlds
+
+
+@worlds.world
+class Simulator(worlds.World):
+    """Has a child process. Leaves a file in `folder` for as long as it is open."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.child = subprocess.Popen(["sleep", "600"])
+        self.marker = Path(folder, str(self.child.pid))
+        self.marker.touch()
+
+    def close(self):
+        self.child.kill()
+        self.child.wait()
+        self.marker.unlink(missing_ok=True)
+
+
+@worlds.world
+class Jamming(worlds.World):
+    """One step blocks for ever each time that the file `trigger` appears."""
+
+    def __init__(self, trigger):
+        super().__init__()
+        self.trigger = Path(trigger)
+
+    def play(self, action):
+        try:
+            self.trigger.unlink()
+        except FileNotFoundError:
+            return 1.0, False
+        time.sleep(3600)
+        return 1.0, False
+
+
+@worlds.world
+class Chatty(worlds.World):
+    def play(self, action):
+        print("step " * 200, file=sys.stdout)
+        return 1.0, False
+
+
+@worlds.world
+class Tattling(worlds.Echo):
+    """Appends each action to a file named after its process."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.log = Path(folder, str(os.getpid()))
+
+    def play(self, action):
+        with self.log.open("a") as log:
+            log.write(str(action))
+        return super().play(action)
