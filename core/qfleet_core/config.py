@@ -169,7 +169,7 @@ class ReplayConfig(Section):
     """Transitions kept. The oldest go first."""
     shards: Annotated[Count, Field(le=64)] = 1
     """Replay processes, which share the capacity and the budget equally."""
-    memory_gb: Positive | None = None
+    memory_gb: Annotated[Positive, Field(le=100_000)] | None = None
     """The replay's budget. By default, as much as it could need, within half the free memory."""
     warmup_transitions: Natural = 1_000
     """Transitions collected before the first update."""
@@ -220,7 +220,7 @@ class LearnerConfig(Section):
     """Updates between weight broadcasts."""
     prefetch_batches: Annotated[Count, Field(le=256)] = 8
     """Batches fetched in one call, while the last ones train."""
-    cache_gb: NonNegative | None = None
+    cache_gb: Annotated[NonNegative, Field(le=100_000)] | None = None
     """Decoded frames kept on the device. By default up to 1 GB, or half a GPU's free memory."""
 
 
@@ -242,6 +242,19 @@ class StopConfig(Section):
     """Stop after this much training time."""
     score: _Float | None = None
     """Stop when an evaluation averages at least this."""
+    dollars: Positive | None = None
+    """Stop when the run has cost this much, by the prices under `cost`."""
+
+
+class CostConfig(Section):
+    dollars_per_hour: NonNegative = 0.0
+    """The price of the machines that are there whatever the actor count."""
+    dollars_per_actor_hour: NonNegative = 0.0
+    """The price of each live actor on top of that, for workers that come and go."""
+
+    @property
+    def priced(self) -> bool:
+        return self.dollars_per_hour + self.dollars_per_actor_hour > 0
 
 
 class CheckpointConfig(Section):
@@ -278,6 +291,7 @@ class Config(Section):
     learner: LearnerConfig = LearnerConfig()
     eval: EvalConfig = EvalConfig()
     stop: StopConfig = StopConfig()
+    cost: CostConfig = CostConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     supervision: SupervisionConfig = SupervisionConfig()
     metrics: MetricsConfig = MetricsConfig()
@@ -295,6 +309,10 @@ class Config(Section):
             raise ValueError(
                 f"replay.capacity={replay.capacity} cannot hold what waits for the learner "
                 f"while replay.enabled=false. Raise it to {backlog}."
+            )
+        if self.stop.dollars and not self.cost.priced:
+            raise ValueError(
+                f"stop.dollars={self.stop.dollars:g} needs a price. Set cost.dollars_per_hour."
             )
         actors = self.actors
         if actors.count == "auto" and actors.min_count > (actors.max_count or MAX_ACTORS):

@@ -28,6 +28,7 @@ class Progress(BaseModel, frozen=True):
     env_steps: int = 0
     episodes: int = 0
     train_seconds: float = 0.0
+    dollars: float = 0.0
     recent_scores: tuple[float, ...] = ()
     evaluations: int = 0
     last_eval_score: float | None = None

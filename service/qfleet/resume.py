@@ -62,7 +62,7 @@ def require_fit(folder: RunFolder, saved: Config, config: Config) -> None:
 
 
 def limit_reached(
-    stop: StopConfig, env_steps: int, seconds: float, score: float | None
+    stop: StopConfig, env_steps: int, seconds: float, score: float | None, dollars: float | None
 ) -> str | None:
     if stop.score is not None and score is not None and score >= stop.score:
         return f"reached stop.score={stop.score:g}"
@@ -70,6 +70,8 @@ def limit_reached(
         return f"reached stop.env_steps={stop.env_steps}"
     if stop.seconds is not None and seconds >= stop.seconds:
         return f"reached stop.seconds={stop.seconds:g}"
+    if stop.dollars is not None and dollars is not None and dollars >= stop.dollars:
+        return f"reached stop.dollars={stop.dollars:g}"
     return None
 
 
@@ -79,7 +81,9 @@ def already_finished(folder: RunFolder, config: Config) -> Status | None:
         status = folder.status()
     except BadInputError:  # the checkpoints do not depend on it
         return None
-    reached = limit_reached(config.stop, status.env_steps, status.train_seconds, status.eval_score)
+    reached = limit_reached(
+        config.stop, status.env_steps, status.train_seconds, status.eval_score, status.dollars
+    )
     return status if status.state == "finished" and reached else None
 
 

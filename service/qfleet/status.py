@@ -40,8 +40,10 @@ class Status(BaseModel, frozen=True, use_attribute_docstrings=True):
     """Training episodes completed."""
     train_seconds: float = 0.0
     """Wall time after start-up, evaluation included."""
+    dollars: float | None = None
+    """The cost so far, start-up included, if the config gives a price."""
     progress: float | None = None
-    """The share done of the nearer of `stop.env_steps` and `stop.seconds`."""
+    """The share done of the nearest of `stop.env_steps`, `stop.seconds` and `stop.dollars`."""
     restored_updates: int | None = None
     """The update count of the last checkpoint restored."""
     env_steps_per_second: float = 0.0

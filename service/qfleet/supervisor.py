@@ -94,7 +94,9 @@ class Supervisor:
         stop = self._config.stop
         # The step limit counts once the learner has trained on all that those steps earned.
         steps = (stop.env_steps or 0) if self._fleet.exhausted else 0
-        reason = limit_reached(stop, steps, self._tally.seconds, self._evaluations.best_score)
+        reason = limit_reached(
+            stop, steps, self._tally.seconds, self._evaluations.best_score, self._tally.dollars
+        )
         return ("finished", reason) if reason else None
 
     def _advance(self) -> None:

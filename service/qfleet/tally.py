@@ -33,6 +33,7 @@ class Tally:
         self._exploration: dict[int, float] = {}
         self._shards: dict[int, ReplayReport] = {}
         self._earlier_seconds = progress.train_seconds
+        self.dollars, self._billed_at = progress.dollars, time.monotonic()
         self._started_at: float | None = None
         self._learner_seconds = self._actor_seconds = 0.0
         self._marks: deque[_Mark] = deque()
@@ -88,6 +89,7 @@ class Tally:
                 name: value for name, value in self._fields.items() if name in Progress.model_fields
             },
             train_seconds=self.seconds,
+            dollars=self.dollars,
             recent_scores=tuple(self._scores),
             next_evaluation_env_steps=next_evaluation_env_steps,
             scaled_actors=scaled_actors,
@@ -97,6 +99,8 @@ class Tally:
     def snapshot(self, actors: int) -> dict[str, Any]:
         """The counters, with the rates and means that follow from them."""
         fields, stop, train_seconds = dict(self._fields), self._config.stop, self.seconds
+        self._bill(actors)
+        fields["dollars"] = self.dollars if self._config.cost.priced else None
         for name in ("replay_size", "replay_bytes", "evicted_for_memory", "stale_priorities"):
             fields[name] = sum(getattr(shard, name) for shard in self._shards.values())
         now = _Mark(
@@ -128,6 +132,16 @@ class Tally:
             fields["train_score"] = fmean(self._scores)
         if levels := [level for index, level in self._exploration.items() if index < actors]:
             fields["exploration"] = fmean(levels)
-        limits = ((self.env_steps, stop.env_steps), (train_seconds, stop.seconds))
+        limits = (
+            (self.env_steps, stop.env_steps),
+            (train_seconds, stop.seconds),
+            (self.dollars, stop.dollars),
+        )
         shares = [min(1.0, done / limit) for done, limit in limits if limit]
         return {**fields, "train_seconds": train_seconds, "progress": max(shares, default=None)}
+
+    def _bill(self, actors: int) -> None:
+        cost, now = self._config.cost, time.monotonic()
+        rate = cost.dollars_per_hour + actors * cost.dollars_per_actor_hour
+        self.dollars += rate * (now - self._billed_at) / 3600
+        self._billed_at = now

@@ -80,6 +80,9 @@ def train(
         if from_run is not None and saved and not manifest:
             borrowed = resume.borrowed_weights(from_run, plan)
         counters = _announce_resume(bulletin, manifest, saved, settings)
+        with suppress(BadInputError):  # time that a kill rolled back has still been paid for
+            spent = max(counters.dollars, folder.status().dollars or 0.0)
+            counters = counters.model_copy(update={"dollars": spent})
         if best := _best_policy(folder, checkpoints, manifest):
             bulletin.keep("best", best)
         folder.write("config.yaml", config_text.dump(settings).encode())
@@ -92,6 +95,7 @@ def train(
             updates=updates,
             samples=updates * settings.learner.batch_size,
             train_seconds=counters.train_seconds,
+            dollars=counters.dollars if settings.cost.priced else None,
             restored_updates=updates if manifest else None,
             actors_wanted=counters.scaled_actors or settings.actors.first_count,
             replay_budget_bytes=plan.replay_budget_bytes,
