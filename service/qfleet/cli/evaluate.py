@@ -18,9 +18,9 @@ def evaluate(
     redis: Redis = None,
 ) -> None:
     """Score a run's policy on fresh episodes."""
-    from qfleet import policies
+    from qfleet import scoring
 
-    result = policies.evaluate(
+    result = scoring.evaluate(
         run, policy.value, episodes=episodes, envs=envs, seed=seed, redis=redis
     )
     if as_json:
