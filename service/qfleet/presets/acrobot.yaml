@@ -6,12 +6,11 @@ exploration:
   epsilon: {start: 1.0, end: 0.02, env_steps: 10_000}
 network:
   hidden: [64, 64]
-replay:
-  samples_per_insert: 8
+  dueling: true
 learner:
   n_step: 5
-  learning_rate: {start: 2e-3, end: 1e-4, env_steps: 150_000}
-  target_period_updates: 50
+  learning_rate: {start: 1e-3, end: 1e-4, env_steps: 150_000}
+  loss: squared
 eval:
   episodes: 100
   every_env_steps: 20_000

@@ -4,9 +4,6 @@ env:
   id: LunarLander-v3
 exploration:
   epsilon: {start: 1.0, end: 0.03, env_steps: 20_000}
-network:
-  hidden: [128, 128]
-  dueling: false
 replay:
   samples_per_insert: 12
 learner:
@@ -14,7 +11,6 @@ learner:
   gamma: 0.995
   loss: squared
   learning_rate: {start: 2e-3, end: 1e-4, env_steps: 300_000}
-  target_period_updates: 50
 eval:
   episodes: 50
   every_env_steps: 40_000

@@ -23,12 +23,12 @@ learner:
   loss: squared
   double: false
   munchausen: true
-  learning_rate: {start: 2e-3, end: 0, env_steps: 1_000_000}
+  learning_rate: {start: 2e-3, end: 2e-4, env_steps: 1_000_000}
   target_period_updates: 50
 eval:
-  episodes: 30
+  episodes: 100
   epsilon: 0.01
-  every_env_steps: 100_000
+  every_env_steps: 250_000
   max_episode_steps: 10_000
 stop:
   env_steps: 1_000_000

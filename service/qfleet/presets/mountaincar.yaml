@@ -8,11 +8,9 @@ network:
   hidden: [64, 64]
 replay:
   capacity: 50_000
-  samples_per_insert: 16
 learner:
   n_step: 5
   learning_rate: {start: 4e-3, end: 2e-4, env_steps: 300_000}
-  target_period_updates: 50
 eval:
   episodes: 100
   every_env_steps: 20_000
