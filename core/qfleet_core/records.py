@@ -145,6 +145,9 @@ class LearnerReport:
     q_mean: float | None = None
     td_error: float | None = None
     gradient_norm: float | None = None
+    gpu_busy: float | None = None
+    gpu_used_bytes: float | None = None
+    gpu_total_bytes: float | None = None
 
 
 @dataclass(frozen=True)
@@ -158,6 +161,10 @@ class ReplayReport:
     """Transitions that the memory budget, not the capacity, pushed out."""
     stale_priorities: int
     """Priority updates dropped because their transitions had gone."""
+    age_seconds: float
+    """Since the oldest transition was stored or restored."""
+    busy_seconds: float
+    """Since the last report."""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from qfleet_core.seeds import Stream, draw_seeds, generator
 from qfleet_core.sizing import cache_slots
 from qfleet_core.spec import Spec
 from qfleet_learner.feed import Batch, Feed
+from qfleet_learner.gpu_meter import GpuMeter
 from qfleet_learner.update import Outcome, UpdateStep
 
 Result = Weights | Priorities | None
@@ -40,7 +41,7 @@ class Learner:
         self.feed = Feed(config, spec, cache_slots(config, spec, free_gpu_bytes), device)
         self._witness = torch.zeros((1, *spec.stack_shape), device=device)
         self._sums, self._summed = np.zeros(4), 0
-        self._busy_seconds = 0.0
+        self._busy_seconds, self._gpu = 0.0, GpuMeter(device)
 
     def train(self, draw: Draw) -> Iterator[Result]:
         """Trains on a draw piece by piece, yielding what should be sent on as it becomes ready.
@@ -108,6 +109,7 @@ class Learner:
             self.feed.used_bytes,
             self._busy_seconds,
             *means,
+            **self._gpu.read(),
         )
         self._sums, self._summed, self._busy_seconds = np.zeros(4), 0, 0.0
         return report

@@ -9,6 +9,7 @@ from qfleet_core.errors import DivergedError
 from qfleet_core.records import Packet, Part, Priorities, ReplayReport, Request
 from qfleet_core.spec import Array
 from qfleet_replay.memory import table_bytes
+from qfleet_replay.meter import Meter, timed
 from qfleet_replay.samplers import InOrderSampler, PrioritisedSampler, Sampler, UniformSampler
 from qfleet_replay.store import Store
 
@@ -34,6 +35,7 @@ class Replay:
             self.sampler = self.priorities
         self._sequences: dict[int, int] = {}
         self.stale_priorities = 0
+        self.meter = Meter()
 
     @property
     def mass(self) -> float:
@@ -49,6 +51,7 @@ class Replay:
         self._sequences[packet.sender] = packet.sequence
         return True
 
+    @timed
     def insert(self, packet: Packet, count: int | None = None) -> None:
         """Stores the packet, or its first `count` transitions."""
         transitions, errors = packet.transitions[:count], packet.priorities[:count]
@@ -58,6 +61,7 @@ class Replay:
         if self.priorities:
             self.priorities.follow(before, self.store.keys, errors)
 
+    @timed
     def draw(self, request: Request) -> Part:
         """Samples, and brings the learner's cache up to the newest chunks."""
         store, cache = self.store, request.cache
@@ -83,6 +87,7 @@ class Replay:
             misses={number: store.chunks[number] for number in missed.tolist()},
         )
 
+    @timed
     def update_priorities(self, update: Priorities) -> None:
         """Applies what is still of use, and counts the rest as stale."""
         assert self.priorities is not None
@@ -98,6 +103,8 @@ class Replay:
             replay_bytes=self._table_bytes + self.store.chunk_bytes,
             evicted_for_memory=self.store.evicted_for_memory,
             stale_priorities=self.stale_priorities,
+            age_seconds=self.meter.age_seconds(self.store.keys),
+            busy_seconds=self.meter.take_busy_seconds(),
         )
 
 

@@ -3,8 +3,9 @@
 import time
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
+from qfleet.bottleneck import Bottleneck, advice
 from qfleet.trainer_id import TrainerId
 
 State = Literal["starting", "running", "finished", "stopped", "failed", "lost"]
@@ -32,6 +33,8 @@ class Status(BaseModel, frozen=True, use_attribute_docstrings=True):
     """The environment."""
     env_steps: int = 0
     """Agent decisions that have reached the replay."""
+    frames: int = 0
+    """Env steps times the frames in each: four for Atari, and otherwise one."""
     updates: int = 0
     """Gradient steps."""
     samples: int = 0
@@ -92,6 +95,8 @@ class Status(BaseModel, frozen=True, use_attribute_docstrings=True):
     """Memory that the replay takes."""
     replay_budget_bytes: int = 0
     """Memory that the replay may take."""
+    replay_age_seconds: float = 0.0
+    """Since the oldest transition in the replay was stored or restored."""
     cache_bytes: int = 0
     """Decoded frames on the learner's device."""
     evicted_for_memory: int = 0
@@ -102,8 +107,20 @@ class Status(BaseModel, frozen=True, use_attribute_docstrings=True):
     """The share of the last ten seconds in which the learner worked."""
     actors_busy: float = 0.0
     """The share of the last ten seconds in which the average actor worked."""
-    bottleneck: Literal["actors", "learner"] | None = None
-    """The role that the other waits for."""
+    replay_busy: float = 0.0
+    """The share of the last ten seconds in which the busiest replay shard worked."""
+    busy_seconds: dict[Role, float] = {}
+    """How long each role's average process has worked under this trainer."""
+    waiting_seconds: dict[Role, float] = {}
+    """How long the average actor, the average shard and the learner have waited under it."""
+    bottleneck: Bottleneck | None = None
+    """The role that the others wait for: `actors`, `learner` or `replay`."""
+    gpu_busy: float | None = None
+    """The share of time in which the learner's GPU ran any kernel."""
+    gpu_used_bytes: int | None = None
+    """Memory in use on the learner's GPU, by any process."""
+    gpu_total_bytes: int | None = None
+    """The memory of the learner's GPU."""
     device: str | None = None
     """The learner's device."""
     metrics_url: str | None = None
@@ -120,6 +137,12 @@ class Status(BaseModel, frozen=True, use_attribute_docstrings=True):
     """The process that supervises the run."""
     time: float = 0.0
     """When this was written, in seconds since 1970."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def advice(self) -> str | None:
+        """What to change about the bottleneck, while the run trains."""
+        return advice(self)
 
     @property
     def live(self) -> bool:

@@ -1,13 +1,18 @@
 """The run's counters, added up from the roles' reports."""
 
 import time
-from collections import deque
+from collections import defaultdict, deque
+from operator import sub
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from qfleet.bottleneck import busiest
 from qfleet.checkpoints import Progress
 from qfleet.fleet import Report, Restart, Restored
-from qfleet_core.config import Config
+from qfleet.status import Role
+from qfleet_actors.atari import is_atari
+from qfleet_actors.envs import find_env
+from qfleet_core.config import Config, EnvConfig
 from qfleet_core.records import ActorReport, Evaluation, GateReport, LearnerReport, ReplayReport
 
 _WINDOW_SECONDS = 10.0
@@ -19,6 +24,12 @@ class _Mark(NamedTuple):
     samples: float
     learner_seconds: float
     actor_seconds: float
+    shard_seconds: tuple[float, ...]
+
+
+def _frames_per_step(env: EnvConfig) -> int:
+    skip = env.kwargs.get("frameskip", 4) if is_atari(find_env(env.id)) else 1
+    return skip if isinstance(skip, int) else 1
 
 
 class Tally:
@@ -35,7 +46,12 @@ class Tally:
         self._earlier_seconds = progress.train_seconds
         self.dollars, self._billed_at = progress.dollars, time.monotonic()
         self._started_at: float | None = None
-        self._learner_seconds = self._actor_seconds = 0.0
+        self._frames_per_step = _frames_per_step(config.env)
+        self._busy: dict[Role, float] = defaultdict(float)
+        self._waiting: dict[Role, float] = dict.fromkeys(("actor", "replay", "learner"), 0.0)
+        self._shard_seconds = [0.0] * config.shards
+        self._unshared_actor_seconds = 0.0
+        """Of all actors since the last snapshot, which divides it by their number."""
         self._marks: deque[_Mark] = deque()
 
     @property
@@ -61,10 +77,12 @@ class Tally:
                 fields["episodes"] += len(report.scores)
                 self._scores.extend(report.scores)
                 self._exploration[report.index] = report.exploration
-                self._actor_seconds += report.busy_seconds
+                self._unshared_actor_seconds += report.busy_seconds
             case LearnerReport():
-                self._learner_seconds += report.busy_seconds
+                self._busy["learner"] += report.busy_seconds
                 fields.update((k, v) for k, v in vars(report).items() if v is not None)
+                # A GPU reading that failed is absent, where a mean stays until the next.
+                fields.update((k, v) for k, v in vars(report).items() if k.startswith("gpu_"))
                 del fields["busy_seconds"]
             case GateReport():
                 fields.update(
@@ -73,8 +91,10 @@ class Tally:
                 self._sampler_state = report.sampler_state
             case ReplayReport():
                 self._shards[report.shard] = report
+                self._shard_seconds[report.shard] += report.busy_seconds
             case Evaluation():
                 fields["evaluations"] += 1
+                self._busy["evaluator"] += report.busy_seconds
                 fields.update(last_eval_score=report.mean, last_eval_capped=report.capped)
             case Restart(role):
                 fields["restarts"] = fields["restarts"] | {
@@ -103,29 +123,11 @@ class Tally:
         fields["dollars"] = self.dollars if self._config.cost.priced else None
         for name in ("replay_size", "replay_bytes", "evicted_for_memory", "stale_priorities"):
             fields[name] = sum(getattr(shard, name) for shard in self._shards.values())
-        now = _Mark(
-            train_seconds,
-            self.env_steps,
-            fields["samples"],
-            self._learner_seconds,
-            self._actor_seconds,
-        )
-        if not self.started:
-            self._marks.clear()
-        self._marks.append(now)
-        while len(self._marks) > 2 and self._marks[1].seconds <= train_seconds - _WINDOW_SECONDS:
-            self._marks.popleft()
-        change = _Mark(*(new - old for new, old in zip(now, self._marks[0], strict=True)))
-        if change.seconds > 0:
-            learner = min(1.0, change.learner_seconds / change.seconds)
-            actor = min(1.0, change.actor_seconds / change.seconds / max(actors, 1))
-            fields.update(
-                env_steps_per_second=max(0, change.env_steps) / change.seconds,
-                samples_per_second=max(0, change.samples) / change.seconds,
-                learner_busy=learner,
-                actors_busy=actor,
-                bottleneck="learner" if learner > actor else "actors",
-            )
+        ages = (shard.age_seconds for shard in self._shards.values())
+        fields["replay_age_seconds"] = max(ages, default=0.0)
+        fields["frames"] = self.env_steps * self._frames_per_step
+        fields |= self._role_times(actors, train_seconds - self._earlier_seconds)
+        fields |= self._rates(train_seconds)
         if (earning := self.env_steps - self._config.warmup_transitions) > 0:
             fields["samples_per_insert"] = fields["samples"] / earning
         if self._scores:
@@ -139,6 +141,41 @@ class Tally:
         )
         shares = [min(1.0, done / limit) for done, limit in limits if limit]
         return {**fields, "train_seconds": train_seconds, "progress": max(shares, default=None)}
+
+    def _role_times(self, actors: int, own_seconds: float) -> dict[str, Any]:
+        self._busy["actor"] += self._unshared_actor_seconds / max(actors, 1)
+        self._busy["replay"], self._unshared_actor_seconds = fmean(self._shard_seconds), 0.0
+        # Work is reported after it is done, and a counter must not fall when the report comes.
+        self._waiting = {
+            role: max(waited, own_seconds - self._busy[role])
+            for role, waited in self._waiting.items()
+        }
+        return {"busy_seconds": dict(self._busy), "waiting_seconds": self._waiting}
+
+    def _rates(self, train_seconds: float) -> dict[str, Any]:
+        """What changed over the window, for each second of it."""
+        counts = (self.env_steps, self._fields["samples"])
+        busy = (self._busy["learner"], self._busy["actor"], tuple(self._shard_seconds))
+        now = _Mark(train_seconds, *counts, *busy)
+        if not self.started:
+            self._marks.clear()
+        self._marks.append(now)
+        while len(self._marks) > 2 and self._marks[1].seconds <= train_seconds - _WINDOW_SECONDS:
+            self._marks.popleft()
+        old = self._marks[0]
+        if (seconds := now.seconds - old.seconds) <= 0:
+            return {}
+        learner = min(1.0, (now.learner_seconds - old.learner_seconds) / seconds)
+        actors = min(1.0, (now.actor_seconds - old.actor_seconds) / seconds)
+        replay = min(1.0, max(map(sub, now.shard_seconds, old.shard_seconds)) / seconds)
+        return {
+            "env_steps_per_second": max(0, now.env_steps - old.env_steps) / seconds,
+            "samples_per_second": max(0, now.samples - old.samples) / seconds,
+            "learner_busy": learner,
+            "actors_busy": actors,
+            "replay_busy": replay,
+            "bottleneck": busiest(actors, learner, replay),
+        }
 
     def _bill(self, actors: int) -> None:
         cost, now = self._config.cost, time.monotonic()

@@ -1,8 +1,10 @@
 """A replay shard as a Ray actor. Shard 0 also keeps the gate, where calls wait for credit."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from qfleet.preflight import Plan
@@ -53,6 +55,7 @@ class ReplayShell:
         self._turns: deque[asyncio.Future[None]] = deque()
         self._changed = asyncio.Event()
         self._files: Iterator[ReplayFile] = iter(())
+        self._loop_seconds = time.thread_time()
 
     async def load(self, data: bytes) -> None:
         snapshots.load(self._replay, data)
@@ -120,7 +123,11 @@ class ReplayShell:
         self._wake()
 
     async def report(self) -> list[ReplayReport | GateReport]:
-        return [self._replay.report(), *([self._gate.report()] if self._index == 0 else [])]
+        # This thread also unpacks every message, which the replay's own clock does not see.
+        before, self._loop_seconds = self._loop_seconds, time.thread_time()
+        own = self._replay.report()
+        own = replace(own, busy_seconds=max(own.busy_seconds, self._loop_seconds - before))
+        return [own, *([self._gate.report()] if self._index == 0 else [])]
 
     async def snapshot(self, saved_keys: int) -> None:
         self._files = snapshots.snapshot(self._replay, saved_keys)
