@@ -11,13 +11,31 @@ import sys
 from qfleet.cli.app import app
 from qfleet_core.errors import BadInputError, TrainingError
 
+_PANELS = {
+    "Train": ("train", "check", "presets", "submit"),
+    "Follow a run": ("status", "scale", "stop", "runs"),
+    "Use the result": ("eval", "report", "play", "export"),
+    "Small problems with exact answers": ("solve", "selftest"),
+}
 
-def main() -> None:
+
+def load_commands() -> None:
+    """Registers every command, in the order and the panels in which `--help` lists them."""
     for module in pkgutil.iter_modules(__path__):
         importlib.import_module(f"{__name__}.{module.name}")
+    panel_of = {name: panel for panel, names in _PANELS.items() for name in names}
+    rank = {name: place for place, name in enumerate(panel_of)}
+    for command in app.registered_commands:
+        command.name = command.name or getattr(command.callback, "__name__", "")
+        command.rich_help_panel = panel_of.get(command.name or "", "More")
+    app.registered_commands.sort(key=lambda command: rank.get(command.name or "", len(rank)))
+
+
+def main() -> None:
+    load_commands()
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     try:
-        app()
+        app(prog_name="qfleet")
     except (BadInputError, TrainingError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(1 if isinstance(error, TrainingError) else 2)

@@ -4,12 +4,18 @@ from typing import Annotated
 
 import typer
 
+from qfleet.cli import completion
 from qfleet.cli.app import app
 
 
 @app.command("presets")
 def show_presets(
-    name: Annotated[str | None, typer.Argument(help="Print this one in full, as YAML.")] = None,
+    name: Annotated[
+        str | None,
+        typer.Argument(
+            help="Print this one in full, as YAML.", autocompletion=completion.preset_names
+        ),
+    ] = None,
 ) -> None:
     """List the presets, or print one."""
     from qfleet import presets

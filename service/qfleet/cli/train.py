@@ -1,21 +1,35 @@
 """`qfleet train`."""
 
-from typing import Annotated
+import shlex
+from typing import Annotated, Any
 
 import typer
 
+from qfleet.cli import completion
 from qfleet.cli.app import Redis, app
 
 
 @app.command()
 def train(
-    config: Annotated[str, typer.Argument(help="A preset, a YAML file or a Gymnasium id.")],
+    config: Annotated[
+        str,
+        typer.Argument(
+            help="A preset, a YAML file or a Gymnasium id.", autocompletion=completion.preset_names
+        ),
+    ],
     overrides: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as seed=1.")
+        list[str] | None,
+        typer.Argument(
+            metavar="[KEY=VALUE]...", help="Such as seed=1.", autocompletion=completion.config_keys
+        ),
     ] = None,
     out: Annotated[
         str | None,
         typer.Option(metavar="RUN", help="The run folder; a new one under runs/ if unset."),
+    ] = None,
+    seeds: Annotated[
+        str | None,
+        typer.Option(metavar="0,1,2", help="Train each of these in turn, into RUN/seed-N."),
     ] = None,
     serial: Annotated[
         bool, typer.Option("--serial", help="Run in one process, repeatably, without Ray.")
@@ -29,19 +43,25 @@ def train(
     ] = None,
 ) -> None:
     """Train a policy. The same command with the same --out resumes."""
-    from qfleet import training
+    from qfleet import seed_runs, training
 
-    status = training.train(
-        config,
-        overrides or [],
-        out=out,
-        serial=serial,
-        address=address,
-        redis=redis,
-        from_run=from_run,
-    )
-    score = "none" if status.eval_score is None else f"{status.eval_score:g}"
-    print(
-        f"{status.state.capitalize()}: {status.reason}. {status.env_steps:,} env steps in "
-        f"{status.train_seconds:,.1f} s, best evaluation {score}.\nRun: {status.run}"
-    )
+    shared: dict[str, Any] = {
+        "out": out,
+        "serial": serial,
+        "address": address,
+        "redis": redis,
+        "from_run": from_run,
+    }
+    if seeds is None:
+        statuses = [training.train(config, overrides or [], **shared)]
+    else:
+        numbers = seed_runs.parse_seeds(seeds)
+        statuses = seed_runs.train_seeds(config, overrides or [], seeds=numbers, **shared)
+    for status in statuses:
+        score = "none" if status.eval_score is None else f"{status.eval_score:g}"
+        print(
+            f"{status.state.capitalize()}: {status.reason}. {status.env_steps:,} env steps in "
+            f"{status.train_seconds:,.1f} s, best evaluation {score}.\nRun: {status.run}"
+        )
+    if seeds is not None:
+        print(f"Compare them: qfleet report {shlex.quote(statuses[0].run.rpartition('/')[0])}")

@@ -1,0 +1,93 @@
+"""`qfleet.train_seeds`: one config, several seeds, one folder."""
+
+import re
+import secrets
+import time
+from collections.abc import Sequence
+
+from qfleet import config_text
+from qfleet.config_source import Source
+from qfleet.config_text import Overrides
+from qfleet.run_folder import RunFolder
+from qfleet.status import Status
+from qfleet.storage import Location
+from qfleet.supervisor import Callback
+from qfleet.training import train
+from qfleet_core.errors import BadInputError, TrainingError
+
+_MAX_SEEDS = 1000
+
+
+def parse_seeds(text: str) -> list[int]:
+    """Reads "0,1,2", "0-4" or a mixture."""
+    seeds: list[int] = []
+    for part in text.split(","):
+        found = re.fullmatch(r"\s*([0-9]{1,18})(?:-([0-9]{1,18}))?\s*", part)
+        span = range(int(found[1]), int(found[2] or found[1]) + 1) if found else range(0)
+        if not span:
+            raise BadInputError(f"--seeds {text} should be a list such as 0,1,2 or 0-4.")
+        seeds += span[: _MAX_SEEDS + 1]
+    return seeds
+
+
+def train_seeds(
+    config: Source,
+    overrides: Overrides = (),
+    *,
+    seeds: Sequence[int],
+    out: Location | None = None,
+    serial: bool = False,
+    address: str | None = None,
+    redis: str | None = None,
+    from_run: Location | None = None,
+    callback: Callback | None = None,
+    progress: bool = True,
+) -> list[Status]:
+    """Calls `train` for each seed in turn, into `out`/seed-N, and returns the final statuses.
+
+    The same call skips finished seeds and resumes the rest. The callback stops one seed, and
+    `qfleet stop` stops them all. If a seed fails the others still train, and then TrainingError
+    is raised.
+    """
+    changes = config_text.override_tree(overrides)
+    if "seed" in changes:
+        raise BadInputError(f"seed={changes['seed']} cannot be given together with --seeds.")
+    if not 0 < len(seeds) <= _MAX_SEEDS or len(set(seeds)) < len(seeds) or min(seeds) < 0:
+        raise BadInputError(
+            f"--seeds should name 1 to {_MAX_SEEDS:,} seeds, each once and none negative."
+        )
+    stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    parent = RunFolder(f"runs/{stamp}-seeds" if out is None else out)
+    if parent.exists("status.json"):
+        raise BadInputError(f"{parent} holds a single run. Choose another --out for --seeds.")
+
+    statuses, failures = [], []
+    for seed in seeds:
+        try:
+            status = train(
+                config,
+                changes | {"seed": int(seed)},
+                out=f"{parent}/{_folder_name(parent, seed, on_redis=redis is not None)}",
+                serial=serial,
+                address=address,
+                redis=redis,
+                from_run=from_run,
+                callback=callback,
+                progress=progress,
+            )
+        except TrainingError as error:
+            failures.append(f"Seed {seed} failed. {error}")
+            continue
+        statuses.append(status)
+        if status.state == "stopped" and "callback" not in (status.reason or ""):
+            break
+    if failures:
+        raise TrainingError("\n".join([*failures, f"All the seeds are in {parent}."]))
+    return statuses
+
+
+def _folder_name(parent: RunFolder, seed: int, on_redis: bool) -> str:
+    """A Redis board knows a run by this name alone, so there it includes the parent's."""
+    plain = f"seed-{seed}"
+    existing = (name for name in parent.storage.names() if f"-{name}".endswith(f"-{plain}"))
+    return next(existing, f"{parent.name}-{plain}" if on_redis else plain)
