@@ -4,7 +4,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from os.path import commonprefix
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -68,7 +68,8 @@ def group(records: Sequence[Record]) -> list[Variant]:
 
 
 def shared_folder(records: Sequence[Record]) -> str:
-    return "/".join(commonprefix([record.location.split("/") for record in records]))
+    levels = zip(*(record.location.split("/") for record in records), strict=False)
+    return "/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
 
 
 def _essential(record: Record) -> dict[str, Any]:
