@@ -30,10 +30,10 @@ def alive(process):
 
 
 class Trainer:
-    def __init__(self, run, *arguments, python=sys.executable, **options):
+    def __init__(self, run, *arguments, program=("-m", "qfleet"), **options):
         self.run, self.seen = str(run), set()
         self.log = Path(tempfile.mkdtemp(prefix="log", dir=".")).resolve() / "output"
-        line = [python, "-m", "qfleet", "train", *map(str, arguments), "--out", self.run]
+        line = [sys.executable, *program, "train", *map(str, arguments), "--out", self.run]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
                 line, stdout=log, stderr=log, start_new_session=True, **options

@@ -6,6 +6,9 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
+from gymnasium import spaces
+
 import worlds
 
 
@@ -61,3 +64,30 @@ class Tattling(worlds.Echo):
         with self.log.open("a") as log:
             log.write(str(action))
         return super().play(action)
+
+
+@worlds.world
+class Dragging(worlds.World):
+    """Slow for as long as the file `trigger` exists."""
+
+    def __init__(self, trigger):
+        super().__init__()
+        self.trigger = Path(trigger)
+
+    def play(self, action):
+        if self.trigger.exists():
+            time.sleep(0.02)
+        return 1.0, False
+
+
+@worlds.world
+class Static(worlds.World):
+    """Blank for its first 50 steps, which is all that a launch sees, and then pure noise."""
+
+    observation_space = spaces.Box(0, 255, (400,), np.uint8)
+
+    def __init__(self):
+        super().__init__(limit=1000)
+
+    def observe(self):
+        return self.np_random.integers(256 if self.steps > 50 else 1, size=400, dtype=np.uint8)

@@ -1,6 +1,8 @@
 """The layout of a run's files. docs/runs.md describes it."""
 
 import json
+import secrets
+import time
 from typing import Any, Literal
 
 from pydantic import ValidationError
@@ -25,6 +27,12 @@ class RunFolder:
     def __init__(self, location: Location) -> None:
         self.storage = Storage(location)
         self.lease: Lease | None = None
+
+    @classmethod
+    def for_output(cls, out: Location | None) -> "RunFolder":
+        """The folder `out`, or a new one under runs/."""
+        stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+        return cls(f"runs/{stamp}" if out is None else out)
 
     def __str__(self) -> str:
         return str(self.storage)

@@ -1,8 +1,6 @@
 """`qfleet.solve`: an environment's values and policy, by planning or by tabular Q-learning."""
 
 import os
-import secrets
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -86,9 +84,7 @@ def solve(
         else:
             episodes = episodes or _DEFAULT_EPISODES["discrete" if spec.states else "binned"]
             schedule = None if temperature is None else _cooling(temperature, episodes)
-            folder = RunFolder(
-                time.strftime(f"runs/%Y%m%d-%H%M%S-{secrets.token_hex(2)}") if out is None else out
-            )
+            folder = RunFolder.for_output(out)
             from qfleet.q_learning import learn
 
             learned = learn(config, episodes, bins, schedule, folder, progress)

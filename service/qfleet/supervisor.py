@@ -215,6 +215,12 @@ class Supervisor:
             "checkpoint_age_seconds": saved_at and time.time() - saved_at,
             "answers": self._answers,
         }
+        if fields["evicted_for_memory"] and not self.status.evicted_for_memory:
+            self._around.bulletin.say(
+                f"The replay's memory budget holds only about {fields['replay_size']:,} of "
+                f"replay.capacity={self._config.replay.capacity} transitions, so the oldest go "
+                "early. Raise replay.memory_gb to keep more."
+            )
         self.status = self._around.bulletin.show(self.status.model_copy(update=fields))
         if live and self._around.callback and self._around.callback(self.status):
             self._asked_to_stop = "asked to by the callback"

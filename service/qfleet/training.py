@@ -1,7 +1,5 @@
 """`qfleet.train`: check, take the run, launch, supervise, clean up."""
 
-import secrets
-import time
 from contextlib import ExitStack, closing, suppress
 
 from qfleet import config_text, resume
@@ -54,8 +52,7 @@ def train(
     are held back until the run is saved, and then delivered.
     """
     settings = load_config(config, overrides)
-    stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-    folder = RunFolder(f"runs/{stamp}" if out is None else out)
+    folder = RunFolder.for_output(out)
     saved = resume.saved_config(folder)
     if saved:
         resume.require_fit(folder, saved, settings)

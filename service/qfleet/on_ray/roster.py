@@ -13,6 +13,7 @@ from ray.exceptions import RayError, RayTaskError
 
 from qfleet import machine
 from qfleet.on_ray.placement import Placement, live_nodes
+from qfleet.on_ray.transfers import plain
 from qfleet.status import Role
 from qfleet_core.config import SupervisionConfig
 from qfleet_core.errors import TrainingError
@@ -148,12 +149,12 @@ class Roster:
             if isinstance(error.cause, TrainingError):
                 raise error.cause from None
             cause = f"raised {type(error.cause).__name__}: {error.cause}"
-            return self._fail(member, cause, blame=True, detail=error.traceback_str)
+            return self._fail(member, cause, blame=True, detail=plain(error))
         except RayError as error:
             node_lost = member.where and member.where.node_id not in {n.id for n in live_nodes()}
             idle = member.started and member.method == "__ray_ready__"
             blame = not (member.proven or node_lost or idle)
-            return self._fail(member, "lost its node" if node_lost else "died", blame, str(error))
+            return self._fail(member, "lost its node" if node_lost else "died", blame, plain(error))
 
     def _fail(self, member: Member, what: str, blame: bool, detail: str = "") -> Failure:
         place = (member.role, member.index)

@@ -5,6 +5,7 @@ from typing import Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
+from rich.text import Text
 
 from qfleet.checkpoints import Checkpoints, Manifest
 from qfleet.fleet import RoleLostError, Snapshot
@@ -14,13 +15,18 @@ from qfleet_core.records import GateReport, ReplayFile
 _TIMEOUT_SECONDS = 600.0
 
 
+def plain(error: RayError) -> str:
+    """The error with its remote traceback, without the colours that Ray adds."""
+    return Text.from_ansi(str(error)).plain
+
+
 def fetch(call: Any, timeout: float = _TIMEOUT_SECONDS) -> Any:
     try:
         return ray.get(call, timeout=timeout)
     except RayError as error:
         if isinstance(error, RayTaskError) and not isinstance(error.cause, RayError):
             known = isinstance(error.cause, TrainingError)
-            raise (error.cause if known else TrainingError(error.traceback_str)) from None
+            raise (error.cause if known else TrainingError(plain(error))) from None
         raise RoleLostError(f"a role did not answer ({type(error).__name__})") from None
 
 
