@@ -36,9 +36,7 @@ def test_cartpole_is_learned_on_loopback_with_no_outside_request_and_no_set_up(c
     """
     with socket.create_server(("127.0.0.1", 0)) as proxy:
         url = f"http://127.0.0.1:{proxy.getsockname()[1]}"
-        env = {
-            k: v for k, v in os.environ.items() if not k.upper().startswith(("RAY_", "NO_PROXY"))
-        }
+        env = {k: v for k, v in os.environ.items() if not k.upper().startswith(("RAY_", "NO_"))}
         env |= dict.fromkeys(["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"], url)
         with Trainer("run", "cartpole", env=env | {"HOME": str(tmp_path)}) as trainer:
             status = trainer.until(lambda status: status.state == "running")

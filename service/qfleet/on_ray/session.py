@@ -5,9 +5,11 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from qfleet.on_ray.janitor import janitor
 from qfleet_core.errors import BadInputError
 
 LOCAL_SWITCHES = {
@@ -17,6 +19,8 @@ LOCAL_SWITCHES = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     # Under `uv run`, Ray would upload the working folder and rebuild the environment.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    # Ray's own metrics exporter would reach its loopback agent by way of HTTPS_PROXY.
+    "no_grpc_proxy": "127.0.0.1",
 }
 _QUIET = {
     # Whatever an environment prints goes to Ray's log files, which must not fill the disk.
@@ -49,6 +53,7 @@ def private_ray(cores: int, object_store_bytes: int) -> Iterator[None]:
         from ray._private import ray_constants, services
 
         with (
+            janitor(str(Path(ray.__file__).parent)),
             # Ray read these switches when it was first imported, which may have been earlier.
             mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
             mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
@@ -62,6 +67,7 @@ def private_ray(cores: int, object_store_bytes: int) -> Iterator[None]:
                     object_store_memory=object_store_bytes,
                     include_dashboard=False,
                     resources={PRIVATE: 1},
+                    _system_config={"enable_metrics_collection": False},
                 )
                 yield
             finally:
