@@ -1,5 +1,7 @@
 """The application that commands add themselves to, and the parameters that they share."""
 
+import sys
+from contextlib import AbstractContextManager, redirect_stdout
 from enum import StrEnum
 from typing import Annotated
 
@@ -32,6 +34,11 @@ def _options(
     ] = False,
 ) -> None:
     pass
+
+
+def prints_to_stderr() -> AbstractContextManager[object]:
+    """Keeps whatever an environment prints out of a command's result."""
+    return redirect_stdout(sys.stderr)
 
 
 class WhichPolicy(StrEnum):

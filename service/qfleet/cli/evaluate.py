@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from qfleet.cli.app import Json, Redis, Run, WhichPolicy, app
+from qfleet.cli.app import Json, Redis, Run, WhichPolicy, app, prints_to_stderr
 
 
 @app.command("eval")
@@ -20,9 +20,10 @@ def evaluate(
     """Score a run's policy on fresh episodes."""
     from qfleet import scoring
 
-    result = scoring.evaluate(
-        run, policy.value, episodes=episodes, envs=envs, seed=seed, redis=redis
-    )
+    with prints_to_stderr():
+        result = scoring.evaluate(
+            run, policy.value, episodes=episodes, envs=envs, seed=seed, redis=redis
+        )
     if as_json:
         print(result.model_dump_json())
         return

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from qfleet.cli import completion
-from qfleet.cli.app import Redis, app
+from qfleet.cli.app import Redis, app, prints_to_stderr
 
 
 @app.command()
@@ -52,11 +52,12 @@ def train(
         "redis": redis,
         "from_run": from_run,
     }
-    if seeds is None:
-        statuses = [training.train(config, overrides or [], **shared)]
-    else:
-        numbers = seed_runs.parse_seeds(seeds)
-        statuses = seed_runs.train_seeds(config, overrides or [], seeds=numbers, **shared)
+    with prints_to_stderr():
+        if seeds is None:
+            statuses = [training.train(config, overrides or [], **shared)]
+        else:
+            numbers = seed_runs.parse_seeds(seeds)
+            statuses = seed_runs.train_seeds(config, overrides or [], seeds=numbers, **shared)
     for status in statuses:
         score = "none" if status.eval_score is None else f"{status.eval_score:g}"
         print(
