@@ -16,6 +16,7 @@ from qfleet_core.spec import Array
 
 _COLOURS = ("#2563eb", "#ea580c", "#059669", "#c026d3", "#ca8a04", "#0891b2", "#dc2626", "#64748b")
 _TIME_UNITS = ((3 * 86_400, 86_400, "days"), (3 * 3600, 3600, "hours"), (300, 60, "minutes"))
+_STEPS = EngFormatter(sep="")
 _LABEL_CHARACTERS = 28
 _STYLE = {
     "text.parse_math": False,
@@ -84,9 +85,9 @@ def curves(plot: Plot, env_id: str, variants: Sequence[Variant]) -> Figure | Non
     axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     if plot.against == "env_steps":
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.xaxis.set_major_formatter(lambda x, _: _STEPS.format_eng(x).replace("G", "B"))
     if plot.metric == "env_steps_per_second":
-        axes.set_ylim(bottom=0)
+        axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
     axes.yaxis.set_major_formatter("{x:,.10g}")
     figure.legend(
         [Line2D([], [], color=colour(variant), linewidth=2.2) for variant, _ in drawn],

@@ -60,6 +60,7 @@ def write_page(variants: list[Variant], out: Path, pngs: Path | None) -> None:
         records=records,
         sections=sections,
         across_games=across_games,
+        same_games=len({summary.games for summary in across_games}) == 1,
         atari_chart=atari_chart,
         atari_notes=sorted({r.reference.caveat or "" for r in records if r.reference}),
         atari_credit=atari_scores.CREDIT,

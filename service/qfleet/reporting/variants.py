@@ -39,7 +39,7 @@ class Summary:
     value: float
     interval: estimates.Interval | None
     runs: int
-    games: int
+    games: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def differences(variants: Sequence[Variant]) -> dict[str, list[str | None]]:
 
 def raw_summary(variant: Variant, env_id: str) -> Summary | None:
     scores = [record.score for record in variant.on(env_id) if record.score is not None]
-    return _summary(variant, [scores] if scores else [])
+    return _summary(variant, {env_id: scores} if scores else {})
 
 
 def atari_summary(variant: Variant) -> Summary | None:
@@ -101,18 +101,18 @@ def atari_summary(variant: Variant) -> Summary | None:
     for record in variant.records:
         if record.reference and record.score is not None:
             games[record.status.env_id].append(record.reference.normalise(record.score))
-    return _summary(variant, list(games.values()))
+    return _summary(variant, games)
 
 
-def _summary(variant: Variant, games: list[list[float]]) -> Summary | None:
+def _summary(variant: Variant, games: dict[str, list[float]]) -> Summary | None:
     if not games:
         return None
-    arrays = [np.array(scores) for scores in games]
+    arrays = [np.array(scores) for scores in games.values()]
     pooled = np.concatenate(arrays)
     ends = estimates.bootstrap_interval(arrays, estimates.interquartile_mean)
     interval = None if ends is None else (float(ends[0]), float(ends[1]))
     value = float(estimates.interquartile_mean(pooled))
-    return Summary(variant, value, interval, len(pooled), len(games))
+    return Summary(variant, value, interval, len(pooled), frozenset(games))
 
 
 def thin(x: Array, y: Array) -> tuple[Array, Array]:
