@@ -28,6 +28,11 @@ def _helper_modules_import_everywhere():
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(TESTS), os.getenv("PYTHONPATH")]))
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _keep_the_signing_key_out_of_the_real_home(tmp_path_factory):
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture
 def command():
     """Runs `qfleet ARGUMENTS` in a process of its own."""

@@ -7,8 +7,9 @@ from qfleet_actors.exploration import Explorer
 from qfleet_actors.packets import PacketBuilder
 from qfleet_actors.rollout import Rollout
 from qfleet_core.config import Config
+from qfleet_core.encoding import forbidden
 from qfleet_core.inference import Inference
-from qfleet_core.networks import QNetwork
+from qfleet_core.networks import build_network
 from qfleet_core.records import ActorReport, Packet, Weights
 from qfleet_core.seeds import Stream, draw_seeds, generator
 from qfleet_core.spec import Spec
@@ -24,12 +25,14 @@ class Actor:
         rng = generator(config.seed, Stream.ACTOR, index, *life)
         count = config.actors.envs_per_actor
         seeds = draw_seeds(rng, count + 1)
-        self._index = index
-        self._q = Inference(QNetwork(config.network, spec), config.actors.device, int(seeds[-1]))
+        self._index, self._spec = index, spec
+        self._q = Inference(
+            build_network(config.network, spec), config.actors.device, int(seeds[-1])
+        )
         self._builder = PacketBuilder(config, spec, count, sender=int(rng.integers(2**62)))
         self.explorer = Explorer(config.exploration, count, rng)
         self.explorer.place(index, config.actors.first_count)
-        envs = make_envs(config.env, count, config.actors.threads)
+        envs = make_envs(config.env, spec, count, config.actors.threads)
         self._rollout = Rollout(envs, config.env, spec, seeds[:-1])
         self._busy_seconds = 0.0
 
@@ -41,7 +44,7 @@ class Actor:
         started = time.perf_counter()
         stacks = self._rollout.stacks
         q = self._q(stacks)
-        actions = self.explorer.choose(q)
+        actions = self.explorer.choose(q, forbidden(self._spec, stacks[:, -1]))
         self._builder.begin_row(stacks[:, -1], q, actions, self._q.version)
         packet = self._builder.end_row(self._rollout.step(actions))
         self._busy_seconds += time.perf_counter() - started

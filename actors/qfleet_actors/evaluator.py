@@ -1,14 +1,16 @@
 """The evaluator role: whole episodes, true scores, one frozen policy."""
 
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 
 import numpy as np
 
 from qfleet_actors.envs import Env, make_env
 from qfleet_actors.exploration import epsilon_greedy
+from qfleet_actors.players import Player
 from qfleet_actors.rollout import require_finite
+from qfleet_core.encoding import floats, forbidden, without
 from qfleet_core.errors import DivergedError
 from qfleet_core.inference import Inference
 from qfleet_core.policy import q_module
@@ -30,11 +32,18 @@ class _Episode:
 class Evaluator:
     """Each episode has its own seed, so the scores do not depend on how many play at once."""
 
-    def __init__(self, info: PolicyInfo, envs: int = DEFAULT_ENVS, device: str = "cpu") -> None:
-        self._info = info
+    def __init__(
+        self,
+        info: PolicyInfo,
+        envs: int = DEFAULT_ENVS,
+        device: str = "cpu",
+        wrap: Callable[[Env], Env] | None = None,
+    ) -> None:
+        self._info, self._wrap = info, wrap
         self._q = Inference(q_module(info), device)
         self._count = min(envs, info.eval.episodes)
-        self._envs: list[Env] = []
+        self._frames = np.zeros((self._count, *info.spec.frame_shape), info.spec.dtype)
+        self._players: list[Player] = []
 
     def evaluate(self, weights: Weights, seed: int, stream: Stream, *path: int) -> Evaluation:
         """Plays all the episodes in one go."""
@@ -46,38 +55,42 @@ class Evaluator:
         """Yields None after each short piece of work, and the result last."""
         started = time.perf_counter()
         spec, config = self._info.spec, self._info.eval
-        while len(self._envs) < self._count:
-            self._envs.append(make_env(self._info.env))
+        frames, players = self._frames, self._players
+        while len(players) < self._count:
+            env = make_env(self._info.eval_env)
+            env = self._wrap(env) if self._wrap else env
+            players.append(Player(env, self._info.env, spec, frames, len(players)))
             yield None
         self._q.load(weights)
         history = FrameStacks(spec, self._count)
-        frames = np.zeros((self._count, *spec.frame_shape), spec.dtype)
         scores, capped, steps = [0.0] * config.episodes, 0, 0
         waiting = list(reversed(range(config.episodes)))
         playing: dict[int, _Episode] = {}
 
         while waiting or playing:
             first = np.zeros(self._count, bool)
-            for slot, env in enumerate(self._envs):
+            for slot, player in enumerate(players):
                 if waiting and slot not in playing:
                     number = waiting.pop()
                     playing[slot] = _Episode(number, generator(seed, stream, *path, number))
-                    frames[slot], _ = env.reset(seed=int(draw_seeds(playing[slot].rng, 1)[0]))
+                    player.reset(seed=int(draw_seeds(playing[slot].rng, 1)[0]))
                     first[slot] = True
                     yield None
-            require_finite(frames, "observation", self._info.env.id)
+            require_finite(floats(spec, frames), "observation", self._info.env.id)
             history.push(frames, first)
             slots = list(playing)
             q = self._q(history.stacks[slots])
             if not np.isfinite(q).all():
                 raise DivergedError("the evaluated policy's Q-values are not finite")
-            for row, (slot, action) in enumerate(zip(slots, q.argmax(1).tolist(), strict=True)):
+            barred = forbidden(spec, frames[slots]) if spec.masked else None
+            best = without(q, barred).argmax(1).tolist()
+            for row, (slot, action) in enumerate(zip(slots, best, strict=True)):
                 episode = playing[slot]
                 if config.epsilon:
-                    action = int(epsilon_greedy(q[row : row + 1], config.epsilon, episode.rng)[0])
-                outcome = self._envs[slot].step(action + spec.first_action)
-                frames[slot], reward, terminated, truncated, _ = outcome
-                scores[episode.number] += float(reward)
+                    own = None if barred is None else barred[[row]]
+                    action = int(epsilon_greedy(q[[row]], config.epsilon, episode.rng, own)[0])
+                reward, terminated, truncated = players[slot].step(action + spec.first_action)
+                scores[episode.number] += reward
                 episode.steps += 1
                 if terminated or truncated or episode.steps == config.max_episode_steps:
                     capped += not (terminated or truncated)
@@ -88,5 +101,5 @@ class Evaluator:
         yield Evaluation(weights.version, scores, capped, steps, time.perf_counter() - started)
 
     def close(self) -> None:
-        for env in self._envs:
-            env.close()
+        for player in self._players:
+            player.env.close()

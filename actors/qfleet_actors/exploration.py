@@ -3,20 +3,33 @@
 import numpy as np
 
 from qfleet_core.config import ExplorationConfig
+from qfleet_core.encoding import without
 from qfleet_core.spec import Array
 
 
-def epsilon_greedy(q: Array, epsilon: float | Array, rng: np.random.Generator) -> Array:
-    """The best action, or with chance ε any action. [E, A], a scalar or [E] -> [E]"""
+def epsilon_greedy(
+    q: Array, epsilon: float | Array, rng: np.random.Generator, barred: Array | None = None
+) -> Array:
+    """The best action, or with chance ε any action, of those that are not barred.
+
+    q, barred: [E, A]; epsilon: a scalar or [E] -> [E]
+    """
     envs, actions = q.shape
     chance, pick = rng.random((2, envs))
-    chosen: Array = np.where(chance < epsilon, (pick * actions).astype(np.int64), q.argmax(1))
+    if barred is None:
+        any_action = (pick * actions).astype(np.int64)
+    else:
+        allowed_so_far = (~barred).cumsum(1)
+        any_action = (allowed_so_far > (pick * allowed_so_far[:, -1])[:, None]).argmax(1)
+    chosen: Array = np.where(chance < epsilon, any_action, without(q, barred).argmax(1))
     return chosen
 
 
-def boltzmann(q: Array, temperature: float, rng: np.random.Generator) -> Array:
+def boltzmann(
+    q: Array, temperature: float, rng: np.random.Generator, barred: Array | None = None
+) -> Array:
     """An action drawn from softmax(q / temperature), by the Gumbel-max trick. [E, A] -> [E]"""
-    actions: Array = (q + temperature * rng.gumbel(size=q.shape)).argmax(1)
+    actions: Array = without(q + temperature * rng.gumbel(size=q.shape), barred).argmax(1)
     return actions
 
 
@@ -51,8 +64,8 @@ class Explorer:
             case "boltzmann":
                 return self._config.temperature.at(self.env_steps)
 
-    def choose(self, q: Array) -> Array:
+    def choose(self, q: Array, barred: Array | None = None) -> Array:
         if self._config.kind == "boltzmann":
-            return boltzmann(q, self.level, self._rng)
+            return boltzmann(q, self.level, self._rng, barred)
         epsilon = self._rungs if self._config.kind == "ladder" else self.level
-        return epsilon_greedy(q, epsilon, self._rng)
+        return epsilon_greedy(q, epsilon, self._rng, barred)

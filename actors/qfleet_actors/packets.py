@@ -6,6 +6,7 @@ from qfleet_actors.returns import n_step_returns
 from qfleet_actors.rollout import Step
 from qfleet_core import chunks
 from qfleet_core.config import Config
+from qfleet_core.encoding import forbidden, without
 from qfleet_core.errors import DivergedError, TrainingError
 from qfleet_core.records import Packet
 from qfleet_core.spec import Array, Spec
@@ -34,7 +35,7 @@ class PacketBuilder:
     def __init__(self, config: Config, spec: Spec, envs: int, sender: int) -> None:
         self._length, self._n = config.chunk_steps, config.learner.n_step
         self._gamma, self._stack = config.learner.gamma, spec.stack
-        self._sender, self._sequence = sender, 0
+        self._spec, self._sender, self._sequence = spec, sender, 0
         self._frames = np.zeros((envs, config.chunk_frames, *spec.frame_shape), spec.dtype)
         self._rows = np.zeros((self._length + self._n, envs), _ROW)
         self._q = np.zeros((*self._rows.shape, spec.actions), np.float32)
@@ -82,7 +83,9 @@ class PacketBuilder:
         if not np.isfinite(transitions["reward"]).all():
             raise TrainingError("The environment's rewards sum beyond float32. Scale them down.")
 
-        next_values = self._q[row + steps[at], env].max(1)
+        later, barred = row + steps[at], forbidden(self._spec, self._frames)
+        barred = None if barred is None else barred[env, later + self._stack - 1]
+        next_values = without(self._q[later, env], barred).max(1)
         errors = returns[at] + discounts[at] * next_values - self._q[row, env, rows["action"][at]]
         self._sequence += 1
         return Packet(

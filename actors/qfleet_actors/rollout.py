@@ -6,6 +6,7 @@ import numpy as np
 
 from qfleet_actors.envs import Envs
 from qfleet_core.config import EnvConfig
+from qfleet_core.encoding import floats
 from qfleet_core.errors import TrainingError
 from qfleet_core.spec import Array, Spec
 from qfleet_core.stacking import FrameStacks
@@ -73,8 +74,7 @@ class Rollout:
         self._envs.close()
 
     def _observe(self, frames: Array) -> None:
-        if frames.dtype.kind == "f":
-            self._check("observation", frames)
+        self._check("observation", floats(self._spec, frames))
         self._history.push(frames, first=self._resetting)
 
     def _check(self, what: str, values: Array) -> None:
@@ -82,7 +82,7 @@ class Rollout:
 
 
 def require_finite(values: Array | float, what: str, env_id: str) -> None:
-    if not float(np.abs(values).max()) <= _FLOAT32_MAX:
+    if not float(np.abs(values).max(initial=0)) <= _FLOAT32_MAX:
         raise TrainingError(
             f"The environment {env_id} returned a NaN or infinite {what}. Nothing was learned "
             "from it. Fix the environment."

@@ -3,9 +3,11 @@
 The docstring under each key is its line in docs/configuration.md.
 """
 
+import re
 from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -33,6 +35,7 @@ NonNegative = Annotated[_Float, Field(ge=0)]
 Fraction = Annotated[_Float, Field(ge=0, le=1)]
 
 MAX_ACTORS = 4096
+_TORSOS = ("mlp", "cnn", "impala")
 
 
 def _actor_count(value: object) -> int | Literal["auto"]:
@@ -90,17 +93,52 @@ class RateSchedule(Schedule):
     start: Positive
 
 
+def _import_path(path: str) -> str:
+    """`module:name`, which may be written with a dot for the colon."""
+    if found := re.fullmatch(r"(\w+(?:\.\w+)*)[:.](\w+)", path):
+        return f"{found[1]}:{found[2]}"
+    raise ValueError("should be an import path, such as my_module:MyClass")
+
+
+def _network_kind(kind: str) -> str:
+    if kind in _TORSOS:
+        return kind
+    try:
+        return _import_path(kind)
+    except ValueError:
+        raise ValueError("should be 'mlp', 'cnn' or 'impala', or my_module:MyNetwork") from None
+
+
+class WrapperConfig(Section):
+    """A wrapper class, or a function of an environment. A plain path stands for no kwargs."""
+
+    id: Annotated[str, AfterValidator(_import_path)]
+    kwargs: dict[str, JsonValue] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, value: object) -> object:
+        return {"id": value} if isinstance(value, str) else value
+
+
 class EnvConfig(Section):
     id: str
-    """A Gymnasium id. `module:Env-v0` imports the module first."""
+    """A Gymnasium id, `module:Env-v0`, or a class or function as `module:name`."""
     kwargs: dict[str, JsonValue] = {}
     """Passed to `gymnasium.make`, or for Atari to ALE's `AtariVectorEnv`."""
+    wrappers: tuple[WrapperConfig, ...] = ()
+    """Applied innermost first. Each is `module:name`, or `{id: module:name, kwargs: {...}}`."""
+    use_action_mask: bool = True
+    """Obey `info["action_mask"]`, if the environment gives one."""
     frame_stack: Annotated[Count, Field(le=64)] = 1
     """How many of the latest frames the network sees."""
     clip_rewards: bool = False
     """Learn from rewards clipped to [−1, 1]. Reported scores are never clipped."""
     life_loss_ends_return: bool = False
     """Stop bootstrapping when `info["lives"]` falls. The game and its score go on."""
+
+    def with_kwargs(self, kwargs: dict[str, JsonValue]) -> Self:
+        return self.model_copy(update={"kwargs": self.kwargs | kwargs})
 
 
 class ActorsConfig(Section):
@@ -140,8 +178,10 @@ class ExplorationConfig(Section):
 
 
 class NetworkConfig(Section):
-    kind: Literal["mlp", "cnn", "impala"] = "mlp"
-    """The torso: none, plain convolutions, or Impala's residual blocks."""
+    kind: Annotated[str, AfterValidator(_network_kind)] = "mlp"
+    """`mlp`, `cnn` (plain convolutions), `impala` (residual blocks), or your `module:Network`."""
+    kwargs: dict[str, JsonValue] = {}
+    """Passed to your own network."""
     convolutions: tuple[tuple[Count, Count, Count], ...] = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
     """(channels, kernel, stride) of each layer. The default is the Nature network's."""
     impala_width: Count = 2
@@ -160,6 +200,14 @@ class NetworkConfig(Section):
     """Learned noise in the last dense layer and the output. Evaluation runs without it."""
     quantiles: Annotated[Count, Field(le=256)] | None = None
     """Learn the return's distribution (IQN) from this many quantiles."""
+
+    @property
+    def is_own(self) -> bool:
+        return self.kind not in _TORSOS
+
+    @property
+    def has_torso(self) -> bool:
+        return self.kind in ("cnn", "impala")
 
 
 class ReplayConfig(Section):
@@ -233,6 +281,8 @@ class EvalConfig(Section):
     """The least gap between evaluations. Long runs widen it to spend about 5% on them."""
     max_episode_steps: Count = 27_000
     """An episode is cut off here, and counted as capped."""
+    env_kwargs: dict[str, JsonValue] = {}
+    """Replace those of `env.kwargs` in evaluation. The spaces must stay the same."""
 
 
 class StopConfig(Section):
@@ -396,8 +446,14 @@ class Config(Section):
                 "network.kind=impala",
                 ["network.impala_width", "network.spectral_norm"],
             ),
-            (network.kind != "mlp", "network.kind=cnn or impala", ["network.pool_size"]),
+            (network.has_torso, "network.kind=cnn or impala", ["network.pool_size"]),
             (bool(network.hidden), "a layer in network.hidden", ["network.layer_norm"]),
+            (network.is_own, "your own network in network.kind", ["network.kwargs"]),
+            (
+                not network.is_own,
+                "network.kind=mlp, cnn or impala",
+                [f"network.{k}" for k in ("hidden", "layer_norm", "dueling", "noisy", "quantiles")],
+            ),
             (
                 self.replay.enabled,
                 "replay.enabled=true",

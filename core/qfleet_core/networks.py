@@ -1,12 +1,12 @@
 """The Q-network, from stored frames to action values."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 
 from qfleet_core.config import NetworkConfig
+from qfleet_core.inputs import Reader, Stacks, split
 from qfleet_core.layers import Dense, Noise, Residual, cosine_features, dueling
+from qfleet_core.own_network import OwnNetwork
 from qfleet_core.records import Weights
 from qfleet_core.spec import Spec
 
@@ -32,18 +32,19 @@ def _torso(config: NetworkConfig, channels: int) -> nn.Sequential:
 
 
 class QNetwork(nn.Module):
-    """Input scaling, a torso, shared dense layers, and one output stream or a dueling pair."""
+    """A torso for each image, shared dense layers, and one output stream or a dueling pair."""
 
     def __init__(self, config: NetworkConfig, spec: Spec) -> None:
         super().__init__()
         self.spec, self.quantiles = spec, config.quantiles
-        self.torso = None
-        width = math.prod(spec.stack_shape) * (spec.states or 1)
-        if config.kind != "mlp":
-            assert spec.image_shape is not None
-            self.torso = _torso(config, spec.image_shape[0])
+        self.readers, self.torsos, width = nn.ModuleList(), nn.ModuleList(), 0
+        for leaf in spec.leaves:
+            reader = Reader(leaf, spec.stack, config.has_torso and leaf in spec.images)
+            torso = _torso(config, reader.image[0]) if reader.image else nn.Sequential()
+            self.readers.append(reader)
+            self.torsos.append(torso)
             with torch.no_grad():
-                width = self.torso(torch.zeros(1, *spec.image_shape)).numel()
+                width += torso(torch.zeros(1, *reader.shape)).numel()
 
         self.shared = nn.ModuleList()
         for size in config.hidden[:-1]:
@@ -65,17 +66,18 @@ class QNetwork(nn.Module):
         self.value = stream(1) if config.dueling else None
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, stacks: Tensor, noise: Noise = None) -> Tensor:
+    def forward(self, stacks: Stacks, noise: Noise = None) -> Tensor:
         """Q-values. [B, stack, *frame] as stored -> [B, actions]
 
         A distributional network averages evenly spaced quantiles, so the result is repeatable.
         """
         if not self.quantiles:
             return self._head(self._features(stacks), noise)
-        midpoints = (torch.arange(self.quantiles, device=stacks.device) + 0.5) / self.quantiles
+        device = next(self.parameters()).device
+        midpoints = (torch.arange(self.quantiles, device=device) + 0.5) / self.quantiles
         return self.returns(stacks, midpoints.unsqueeze(0), noise).mean(1)
 
-    def returns(self, stacks: Tensor, fractions: Tensor | None, noise: Noise = None) -> Tensor:
+    def returns(self, stacks: Stacks, fractions: Tensor | None, noise: Noise = None) -> Tensor:
         """The return's quantiles at `fractions` [B, N], or Q as the only one. -> [B, N, actions]"""
         features = self._features(stacks)
         if fractions is None:
@@ -83,29 +85,16 @@ class QNetwork(nn.Module):
         embedded = self.fraction_embedding(cosine_features(fractions, COSINES))
         return self._head(features.unsqueeze(1) * embedded, noise)
 
-    def _features(self, stacks: Tensor) -> Tensor:
-        spec = self.spec
-        if spec.states:
-            states = torch.arange(spec.states, device=stacks.device) + spec.first_state
-            x = (stacks.unsqueeze(-1) == states).flatten(1).float()
-        elif self.torso is None:
-            x = self._scaled(stacks.flatten(1))
-        else:
-            images = stacks.movedim(-1, 2) if spec.channels_last else stacks
-            images = images.reshape(-1, *spec.image_shape or ())
-            # Reordered while the pixels are still bytes, and flattened in memory order.
-            images = self._scaled(images.contiguous(memory_format=torch.channels_last))
-            x = self.torso(images).permute(0, 2, 3, 1).flatten(1)
+    def _features(self, stacks: Stacks) -> Tensor:
+        parts = []
+        for read, torso, x in zip(self.readers, self.torsos, split(self.spec, stacks), strict=True):
+            x = read.forward(x)
+            # A feature map is flattened in memory order.
+            parts.append(torso(x).permute(0, 2, 3, 1).flatten(1) if x.dim() == 4 else x)
+        x = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
         for layer in self.shared:
             x = layer(x)
         return x
-
-    def _scaled(self, x: Tensor) -> Tensor:
-        return (
-            x.float()
-            if self.spec.scale == 1
-            else x.to(torch.float32, copy=True).mul_(self.spec.scale)
-        )
 
     def _head(self, features: Tensor, noise: Noise) -> Tensor:
         def run(stream: nn.ModuleList) -> Tensor:
@@ -118,9 +107,16 @@ class QNetwork(nn.Module):
         return actions if self.value is None else dueling(run(self.value), actions)
 
 
+Network = QNetwork | OwnNetwork
+
+
+def build_network(config: NetworkConfig, spec: Spec) -> Network:
+    return OwnNetwork(config, spec) if config.is_own else QNetwork(config, spec)
+
+
 def get_weights(network: nn.Module, version: int) -> Weights:
     state = network.state_dict()
-    flat = torch.cat([tensor.reshape(-1) for tensor in state.values()]).cpu().numpy()
+    flat = torch.cat([tensor.reshape(-1).float() for tensor in state.values()]).cpu().numpy()
     return Weights(version, flat, tuple((name, tuple(t.shape)) for name, t in state.items()))
 
 

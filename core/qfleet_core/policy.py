@@ -1,35 +1,41 @@
 """A trained policy, for use outside training."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
+from qfleet_core import encoding
+from qfleet_core.encoding import Encoder, MisfitError
 from qfleet_core.errors import BadInputError
 from qfleet_core.inference import Inference
-from qfleet_core.networks import QNetwork
+from qfleet_core.networks import Network, build_network
 from qfleet_core.saved_policy import PolicyInfo, SavedPolicy, TableInfo
 from qfleet_core.spec import Array
 from qfleet_core.stacking import FrameStacks
 from qfleet_core.table import QTable
 
 
-def q_module(info: PolicyInfo) -> QNetwork | QTable:
+def q_module(info: PolicyInfo) -> Network | QTable:
     """The module that a saved policy's weights belong in. It maps stacks to Q-values."""
     if isinstance(info.network, TableInfo):
         return QTable(info.spec, info.network.bins)
-    return QNetwork(info.network, info.spec)
+    return build_network(info.network, info.spec)
 
 
 class Policy:
     """Acts greedily on one observation at a time, as the environment returns it.
 
-    A policy trained on stacked frames takes either a whole stack, oldest frame first, or single
-    frames. It stacks single frames itself: call `reset` when an episode starts.
+    A policy trained on stacked frames stacks them itself: call `reset` when an episode starts.
+    For a lone Box or Discrete it also takes a whole stack, oldest frame first.
+    `action_mask` has a 1 for each action that may be chosen, as in `info["action_mask"]`.
     """
 
     def __init__(self, saved: SavedPolicy) -> None:
         self.info = saved.info
         self.updates = saved.weights.version
         self._spec = saved.info.spec
+        self._encoder = Encoder(self._spec)
         self._q = Inference(q_module(saved.info))
         self._q.load(saved.weights)
         self.reset()
@@ -38,39 +44,47 @@ class Policy:
         """Forgets the frames of the last episode."""
         self._history = FrameStacks(self._spec, 1)
 
-    def q_values(self, observation: ArrayLike) -> Array:
-        """The value of each action. Unlike `act`, it does not remember the observation."""
-        return self._q(self._with(observation).stacks)[0]  # type: ignore[no-any-return]
+    def q_values(self, observation: Any, action_mask: ArrayLike | None = None) -> Array:
+        """Each action's value, or −∞ if it is forbidden. Unlike `act`, it remembers nothing."""
+        return self._values(self._with(observation), action_mask)
 
-    def act(self, observation: ArrayLike) -> int:
+    def act(self, observation: Any, action_mask: ArrayLike | None = None) -> int:
         """The best action, ready for `env.step`."""
-        self._history = self._with(observation)
-        return int(self._q(self._history.stacks).argmax()) + self._spec.first_action
+        history = self._with(observation)
+        q = self._values(history, action_mask)
+        self._history = history
+        return int(q.argmax()) + self._spec.first_action
 
-    def _with(self, observation: ArrayLike) -> FrameStacks:
-        spec, array = self._spec, np.asarray(observation)
-        if not np.isfinite(array).all():
-            raise BadInputError("The observation holds NaN or infinity.")
-        if spec.states:
-            first, last = spec.first_state, spec.first_state + spec.states - 1
-            # A stack is padded with zeros before the episode's start.
-            states = array.ravel()[-1:]
-            if ((states < first) | (states > last) | (states % 1 != 0)).any():
-                raise BadInputError(
-                    f"The observation {states[0]} is not a state of {self.info.env.id}, "
-                    f"whose states are {first} to {last}."
-                )
+    def _values(self, history: FrameStacks, mask: ArrayLike | None) -> Array:
+        barred = None if mask is None else encoding.barred_by(mask, self._spec.actions)
+        if barred is not None and barred.all():
+            raise BadInputError("action_mask allows no action.")
+        return encoding.without(self._q(history.stacks)[0], barred)
+
+    def _with(self, observation: Any) -> FrameStacks:
+        spec = self._spec
         history = FrameStacks(spec, 1)
-        if array.shape == spec.stack_shape:
-            history.stacks[0] = array
-        elif array.shape == spec.frame_shape:
-            history.stacks[:] = self._history.stacks
-            history.push(array, first=np.zeros(1, bool))
-        else:
-            stacked = f", or a stack of shape {spec.stack_shape}" if spec.stack > 1 else ""
+        try:
+            if self._is_stack(observation):
+                for age, frame in enumerate(np.asarray(observation)):
+                    # A stack is padded with zeros before the episode's start.
+                    if age == spec.stack - 1 or frame.any():
+                        self._encoder.write(history.stacks[0], age, frame)
+            else:
+                frames = np.zeros((1, *spec.frame_shape), spec.dtype)
+                self._encoder.write(frames, 0, observation)
+                history.stacks[:] = self._history.stacks
+                history.push(frames, first=np.zeros(1, bool))
+        except MisfitError as error:
             raise BadInputError(
-                f"The observation has shape {array.shape}, but this policy for "
-                f"{self.info.env.id} takes shape {spec.frame_shape}{stacked}. "
+                f"This policy for {self.info.env.id} cannot take the observation: {error}. "
                 "qfleet.make_env(run) gives the environment as it was trained on."
-            )
+            ) from None
+        if not np.isfinite(encoding.floats(spec, history.stacks)).all():
+            raise BadInputError("The observation holds NaN or infinity.")
         return history
+
+    def _is_stack(self, observation: Any) -> bool:
+        leaf = self._spec.leaves[0]
+        stacked = (self._spec.stack, *leaf.shape)
+        return not leaf.path and encoding.pick(observation, leaf).shape == stacked

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from qfleet_core import archive
 from qfleet_core.config import EnvConfig, EvalConfig, NetworkConfig
@@ -19,6 +19,15 @@ class TableInfo(BaseModel, frozen=True):
     """Bins in each dimension of a Box observation, or None for a Discrete one."""
 
 
+class Provenance(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="base64"):
+    """The user's own code, and who vouches for it."""
+
+    files: dict[str, bytes] = {}
+    """Local modules and their data, by relative path."""
+    signature: str | None = None
+    """Covers the files and every setting that names or feeds code, under the author's key."""
+
+
 class PolicyInfo(BaseModel, frozen=True):
     env: EnvConfig
     spec: Spec
@@ -27,6 +36,12 @@ class PolicyInfo(BaseModel, frozen=True):
     env_steps: int
     score: float | None = None
     """The mean of the training-time evaluation of exactly these weights, if there was one."""
+    code: Provenance = Provenance()
+
+    @property
+    def eval_env(self) -> EnvConfig:
+        """The environment that evaluation plays."""
+        return self.env.with_kwargs(self.eval.env_kwargs)
 
 
 @dataclass(frozen=True)
@@ -41,5 +56,8 @@ class SavedPolicy:
     @classmethod
     def from_bytes(cls, data: bytes, name: str) -> "SavedPolicy":
         description, tensors = archive.unpack(data, name)
-        weights = Weights.from_tensors(description.pop("updates"), tensors)
-        return cls(PolicyInfo.model_validate(description), weights)
+        try:
+            weights = Weights.from_tensors(description.pop("updates"), tensors)
+            return cls(PolicyInfo.model_validate(description), weights)
+        except (KeyError, ValidationError) as error:
+            raise archive.DamagedFileError(f"{name} is not a qfleet policy: {error}") from None

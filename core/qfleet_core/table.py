@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from qfleet_core.inputs import Stacks
 from qfleet_core.layers import Noise
 from qfleet_core.spec import Spec
 
@@ -38,6 +39,7 @@ class QTable(nn.Module):
         bins = (observations.float().unsqueeze(2) >= self.edges).sum(2)
         return (bins * self.strides).sum(1)
 
-    def forward(self, stacks: Tensor, noise: Noise = None) -> Tensor:
+    def forward(self, stacks: Stacks, noise: Noise = None) -> Tensor:
         """Q-values. [B, 1, *frame] as stored -> [B, actions]"""
-        return self.q.index_select(0, self.cells(stacks))
+        lone = stacks[0] if isinstance(stacks, list) else stacks
+        return self.q.index_select(0, self.cells(lone))

@@ -8,7 +8,8 @@ import torch
 
 from qfleet_core.config import Config
 from qfleet_core.errors import DivergedError
-from qfleet_core.networks import QNetwork, get_weights, set_weights
+from qfleet_core.networks import build_network, get_weights, set_weights
+from qfleet_core.own_network import blank_stacks
 from qfleet_core.records import Draw, LearnerReport, LearnerState, Priorities, Weights
 from qfleet_core.seeds import Stream, draw_seeds, generator
 from qfleet_core.sizing import cache_slots
@@ -35,11 +36,11 @@ class Learner:
         first_weights, noise = draw_seeds(generator(config.seed, Stream.LEARNER), 2).tolist()
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(first_weights)
-            network = QNetwork(config.network, spec).to(device)
+            network = build_network(config.network, spec).to(device)
         self.step = UpdateStep(config, network, torch.Generator(device).manual_seed(noise))
         free_gpu_bytes = torch.cuda.mem_get_info()[0] if device.type == "cuda" else None
         self.feed = Feed(config, spec, cache_slots(config, spec, free_gpu_bytes), device)
-        self._witness = torch.zeros((1, *spec.stack_shape), device=device)
+        self._witness = blank_stacks(spec, 1).to(device)
         self._sums, self._summed = np.zeros(4), 0
         self._busy_seconds, self._gpu = 0.0, GpuMeter(device)
 

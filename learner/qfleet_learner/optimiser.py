@@ -12,8 +12,9 @@ def _views(flat: Tensor, like: list[Tensor]) -> list[Tensor]:
 
 
 def flatten(network: nn.Module) -> Tensor:
-    """Moves a network's parameters, then its buffers, into one tensor, and returns that."""
-    tensors: list[Tensor] = [*network.parameters(), *network.buffers()]
+    """Moves a network's parameters, then its float buffers, into one tensor, and returns that."""
+    tensors: list[Tensor] = [*network.parameters()]
+    tensors += [buffer for buffer in network.buffers() if buffer.dtype == torch.float32]
     flat = tensors[0].new_empty(sum(tensor.numel() for tensor in tensors))
     for tensor, view in zip(tensors, _views(flat, tensors), strict=True):
         tensor.data = view.copy_(tensor.detach())

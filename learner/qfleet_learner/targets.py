@@ -9,6 +9,11 @@ def pick(returns: Tensor, actions: Tensor) -> Tensor:
     return returns.gather(2, actions.view(-1, 1, 1).expand(-1, returns.shape[1], 1)).squeeze(2)
 
 
+def allowed_only(q: Tensor, barred: Tensor | None) -> Tensor:
+    """Q-values, with −∞ for barred actions, which no maximum or softmax then chooses. [B, A]"""
+    return q if barred is None else q.masked_fill(barred, -torch.inf)
+
+
 def greedy_value(returns: Tensor, chooser_q: Tensor) -> Tensor:
     """The returns of the action that `chooser_q` rates best. [B, N, A], [B, A] -> [B, N]
 
@@ -21,6 +26,7 @@ def greedy_value(returns: Tensor, chooser_q: Tensor) -> Tensor:
 def soft_value(returns: Tensor, chooser_q: Tensor, temperature: float) -> Tensor:
     """Σ π (returns − τ ln π), for π = softmax(chooser_q / τ). [B, N, A], [B, A] -> [B, N]"""
     log_policy = torch.log_softmax(chooser_q / temperature, 1).unsqueeze(1)
+    log_policy = log_policy.clamp_min(-1e4)  # π is still exactly 0, and 0 × ∞ is avoided
     return (log_policy.exp() * (returns - temperature * log_policy)).sum(2)
 
 

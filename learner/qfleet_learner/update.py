@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from qfleet_core.config import Config
-from qfleet_core.networks import QNetwork
+from qfleet_core.encoding import forbidden
+from qfleet_core.networks import Network
 from qfleet_learner import losses, targets
 from qfleet_learner.feed import Batch
 from qfleet_learner.optimiser import FlatAdam, flatten
@@ -27,14 +28,16 @@ class Outcome(NamedTuple):
 class UpdateStep:
     """The online network, its target network and its optimiser."""
 
-    def __init__(self, config: Config, network: QNetwork, generator: torch.Generator) -> None:
+    def __init__(self, config: Config, network: Network, generator: torch.Generator) -> None:
         self._config = learner = config.learner
-        self._quantiles = config.network.quantiles
+        self._quantiles, self._spec = network.quantiles, network.spec
+        self._own, self._seed = config.network.is_own, generator.initial_seed()
         self.generator = generator
         self.online = network
         # Left in training mode, so that spectral norm iterates on the target's own weights. After a
         # soft update, the averaged singular vectors do not belong to the averaged weights.
         self.target = copy.deepcopy(network).requires_grad_(False)
+        self.target.train(not self._own)  # a user's dropout and BatchNorm stay out of targets
         self.online_flat, self.target_flat = flatten(self.online), flatten(self.target)
         self.optimiser = FlatAdam(
             self.online, self.online_flat, learner.adam_epsilon, learner.max_gradient_norm
@@ -42,9 +45,21 @@ class UpdateStep:
         self.updates = 0
 
     def __call__(self, batch: Batch, learning_rate: float) -> Outcome:
+        if not self._own:
+            return self._update(batch, learning_rate)
+        # Dropout draws from torch's global generator, which is the caller's and is not saved.
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self._seed + self.updates)
+            return self._update(batch, learning_rate)
+
+    def _update(self, batch: Batch, learning_rate: float) -> Outcome:
         config = self._config
+        if self._own:
+            self.online.eval()
         with torch.no_grad():
             wanted = self._targets(batch)
+        if self._own:
+            self.online.train()
         fractions = self._fractions(batch)
         returns = self.online.returns(batch.observations, fractions, self.generator)
         predicted = targets.pick(returns, batch.actions)
@@ -59,6 +74,9 @@ class UpdateStep:
         self.updates += 1
         if self.updates % config.target_period_updates == 0:
             self.target_flat.lerp_(self.online_flat, config.target_mix)
+            if self._own:  # its buffers may be integers, or have been replaced by new tensors
+                for old, new in zip(self.target.buffers(), self.online.buffers(), strict=True):
+                    old.copy_(new.detach())
         q = predicted.detach().mean(1)
         return Outcome(wanted.mean(1) - q, q, loss.detach(), norm)
 
@@ -68,14 +86,18 @@ class UpdateStep:
         returns = valuer.returns(batch.next_observations, self._fractions(batch), noise)
         double = config.double and config.target_network
         chooser_q = self.online(batch.next_observations, noise) if double else returns.mean(1)
+        chooser_q = self._allowed(chooser_q, batch.next_observations)
         if not config.munchausen:
             values = targets.greedy_value(returns, chooser_q)
             return targets.bootstrap(batch.rewards, batch.discounts, values)
         temperature, scale = config.munchausen_temperature, config.munchausen_scale
-        q = valuer(batch.observations, noise)
+        q = self._allowed(valuer(batch.observations, noise), batch.observations)
         rewards = batch.rewards + targets.munchausen_bonus(q, batch.actions, temperature, scale)
         values = targets.soft_value(returns, chooser_q, temperature)
         return targets.bootstrap(rewards, batch.discounts, values)
+
+    def _allowed(self, q: Tensor, stacks: Tensor) -> Tensor:
+        return targets.allowed_only(q, forbidden(self._spec, stacks[:, -1]))
 
     def _fractions(self, batch: Batch) -> Tensor | None:
         if not self._quantiles:

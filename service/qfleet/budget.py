@@ -23,10 +23,14 @@ def size(count: float) -> str:
 
 
 def network_bytes(network: NetworkConfig, spec: Spec) -> int:
-    """About one copy of the weights, worked out without building them or importing torch."""
-    count, features = 0, math.prod(spec.stack_shape) * (spec.states or 1)
-    if network.kind != "mlp" and spec.image_shape:
-        channels, *sides = spec.image_shape
+    """About one copy of the weights. A built-in network's are counted without torch."""
+    if network.is_own:
+        from qfleet_core.own_network import OwnNetwork
+
+        return 4 * sum(t.numel() for t in OwnNetwork(network, spec).state_dict().values())
+    images = spec.images if network.has_torso else {}
+    count, features = 0, spec.stack * sum(x.features for x in spec.leaves if x not in images)
+    for channels, *sides in images.values():
         for width, kernel, stride in network.convolutions if network.kind == "cnn" else ():
             count += channels * width * kernel**2
             channels, sides = width, [(side - kernel) // stride + 1 for side in sides]
@@ -34,7 +38,7 @@ def network_bytes(network: NetworkConfig, spec: Spec) -> int:
             width = base * network.impala_width
             count += 9 * width * (channels + 4 * width)
             channels, sides = width, [(side + 1) // 2 for side in sides]
-        features = channels * (network.pool_size**2 if network.pool_size else math.prod(sides))
+        features += channels * (network.pool_size**2 if network.pool_size else math.prod(sides))
     layers = [a * b for a, b in pairwise([features, *network.hidden, spec.actions])]
     copies = (1 + network.dueling) * (1 + network.noisy)
     return 4 * (count + sum(layers[:-2]) + copies * sum(layers[-2:]))
@@ -65,8 +69,10 @@ def replay_budget(config: Config, probe: Probe, free_bytes: int, overhead_bytes:
     room = free_bytes - overhead_bytes
     weights = network_bytes(config.network, probe.spec)
     if room <= 0 and 10 * weights > free_bytes:
+        network = config.network
+        setting = f"kind={network.kind}" if network.is_own else f"hidden={list(network.hidden)}"
         raise BadInputError(
-            f"With network.hidden={list(config.network.hidden)}, the network takes about "
+            f"With network.{setting}, the network takes about "
             f"{size(weights)} for {config.env.id}. Training keeps ten copies, and "
             f"{size(free_bytes)} is free. Make the network, or the observations, smaller."
         )

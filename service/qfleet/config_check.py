@@ -33,7 +33,7 @@ def refuse_inert(given: Tree, inert: dict[str, str]) -> None:
     """Refuses a key that would do nothing, unless it only says that something is off."""
     for key, value in leaves(given):
         need = inert.get(".".join(key.split(".")[:2]))
-        if need and value is not False and value is not None:
+        if need and value is not False and value is not None and value != {}:
             raise BadInputError(f"{key}={_show(value)} would have no effect: it needs {need}.")
 
 
@@ -43,6 +43,11 @@ def _explain(details: ErrorDetails, written: Tree) -> str:
     if not details["loc"]:
         return problem
     match details["type"]:
+        case _ if key.startswith("env.wrappers"):
+            return (
+                f"env.wrappers={written.get('env.wrappers', details['input'])}: "
+                "should be a list, each entry module:name or {id: module:name, kwargs: {...}}."
+            )
         case "extra_forbidden":
             key = next(full for full in written if f"{full}.".startswith(f"{key}."))
             return f"{key} is not a setting.{_suggest(key)}"

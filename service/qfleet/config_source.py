@@ -1,7 +1,6 @@
 """From what the user names (a preset, a file or an environment) to a config."""
 
 import os
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ import gymnasium as gym
 from qfleet import config_text, presets
 from qfleet.config_check import refuse_inert, validate
 from qfleet.config_text import Overrides, Tree, merge
+from qfleet.import_path import allow_imports_from
 from qfleet_actors import atari
 from qfleet_actors.envs import find_env
 from qfleet_actors.probe import describe, open_env
@@ -25,15 +25,9 @@ _NATURE_MIN_SIDE = 36
 _HEADINGS = Config.model_fields.keys()
 
 
-def allow_imports_from(folder: Path) -> None:
-    """Lets `module:Env-v0` find a module there. Installed packages keep their precedence."""
-    if str(folder.resolve()) not in sys.path:
-        sys.path.append(str(folder.resolve()))
-
-
 def load_config(source: Source, overrides: Overrides = ()) -> Config:
-    written, changes = _read(source), config_text.override_tree(overrides)
     allow_imports_from(Path.cwd())
+    written, changes = _read(source), config_text.override_tree(overrides)
     preset = changes.pop("preset", written.pop("preset", None))
     given = merge(written, changes)
     if preset == "auto":
@@ -74,7 +68,7 @@ def _read_name(name: str) -> Tree:
         tree = config_text.parse(path.read_bytes(), name)
         if not isinstance(tree, dict):
             raise BadInputError(f"{name} should hold key: value pairs, such as `preset: cartpole`.")
-        allow_imports_from(path.parent)
+        allow_imports_from(path.parent, Path.cwd())
         # A heading with nothing under it, as when its keys are commented out, changes nothing.
         tree = merge({}, {k: v for k, v in tree.items() if v is not None or k not in _HEADINGS})
         if isinstance(tree.get("env"), dict) and tree["env"].get("kwargs", {}) is None:
@@ -104,9 +98,9 @@ def _suited_to(config: Config) -> Tree:
     if atari.is_atari(registration):
         return _preset("apex")
     with open_env(config.env) as env:
-        spec = describe(env, config.env)
-    side = min(spec.image_shape[1:]) if spec.image_shape else 0
-    is_image = side >= 5 and (spec.dtype == "uint8" or len(spec.frame_shape) == 3)
+        spec = describe(env, config.env, masked=False)
+    sides = [min(shape[1:]) for leaf, shape in spec.images.items() if leaf.is_picture]
+    is_image, side = bool(sides), min(sides, default=0)
     tree = _preset("pixels" if is_image else "vector")
     if is_image and side < _NATURE_MIN_SIDE:
         layers = [[16, 3, 1]] if side <= 16 else [[16, 4, 2], [32, 3, 2]]

@@ -1,12 +1,12 @@
 """Everything that can be checked before a run costs anything."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
-from qfleet import budget, machine
+from qfleet import budget, machine, trust
 from qfleet_actors.probe import Probe, probe
-from qfleet_core.config import Config
+from qfleet_core.config import Config, EnvConfig
 from qfleet_core.errors import BadInputError
-from qfleet_core.saved_policy import PolicyInfo
+from qfleet_core.saved_policy import PolicyInfo, Provenance
 from qfleet_core.spec import Spec
 
 
@@ -19,6 +19,7 @@ class Plan:
     replay_budget_bytes: int
     cores: int
     """Of this machine, or of the whole cluster, at launch."""
+    code: Provenance = field(default_factory=Provenance)
 
     def policy_info(self, env_steps: int = 0, score: float | None = None) -> PolicyInfo:
         config = self.config
@@ -29,7 +30,12 @@ class Plan:
             eval=config.eval,
             env_steps=env_steps,
             score=score,
+            code=self.code,
         )
+
+    def sealed(self) -> "Plan":
+        """With the user's local code as it is now, signed."""
+        return replace(self, code=trust.sealed(self.policy_info()).code)
 
 
 def check_env(config: Config) -> Probe:
@@ -39,6 +45,8 @@ def check_env(config: Config) -> Probe:
         raise BadInputError(
             f'env.life_loss_ends_return=true needs info["lives"], which {config.env.id} lacks.'
         )
+    if kwargs := config.eval.env_kwargs:
+        _check_evaluation(config.env.with_kwargs(kwargs), found.spec, kwargs)
     _check_network(config, found.spec)
     return found
 
@@ -70,21 +78,38 @@ def _require_gpu(key: str) -> None:
         raise BadInputError(f"{key}=cuda needs a GPU, but {cause}. Set {key}=cpu.")
 
 
+def _check_evaluation(env: EnvConfig, trained: Spec, kwargs: object) -> None:
+    try:
+        spec = probe(env, chunk_frames=2).spec
+    except BadInputError as error:
+        raise BadInputError(f"eval.env_kwargs={kwargs} cannot be used. {error}") from error
+    if spec != trained:
+        raise BadInputError(
+            f"eval.env_kwargs={kwargs} changes the spaces of {env.id}: training has {trained}, "
+            f"and evaluation {spec}. One network must play both."
+        )
+
+
 def _check_network(config: Config, spec: Spec) -> None:
     network = config.network
-    if network.kind == "mlp":
+    if network.is_own:
+        from qfleet_core import own_network
+
+        own_network.check(network, spec, config.learner.batch_size)
+    if not network.has_torso:
         return
-    if spec.image_shape is None:
+    if not spec.images:
         raise BadInputError(
-            f"network.kind={network.kind} needs images, but {config.env.id} has observations of "
-            f"shape {spec.frame_shape}. Set network.kind=mlp, or start from the vector preset."
+            f"network.kind={network.kind} needs images, but {config.env.id} has {spec}. "
+            "Set network.kind=mlp, or start from the vector preset."
         )
-    side = min(spec.image_shape[1:])
+    leaf = min(spec.images, key=lambda each: min(spec.images[each][1:]))
+    side = min(spec.images[leaf][1:])
     for _, kernel, stride in network.convolutions if network.kind == "cnn" else ():
         if kernel > side:
             raise BadInputError(
                 f"network.convolutions={[list(layer) for layer in network.convolutions]} do not "
-                f"fit images of shape {spec.frame_shape}. Use smaller kernels or strides, such as "
+                f"fit images of shape {leaf.shape}. Use smaller kernels or strides, such as "
                 "[[16,3,1]]."
             )
         side = (side - kernel) // stride + 1

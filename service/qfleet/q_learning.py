@@ -161,6 +161,8 @@ def learn(
 def _checked_bins(env: EnvConfig, spec: Spec, bins: int | None) -> int | None:
     limit = f"more than the {_MAX_ENTRIES:,} entries that a table may have"
     network = f"train a network: qfleet train {env.id}"
+    if spec.packed:
+        raise BadInputError(f"A table needs Box or Discrete observations. Instead, {network}")
     if spec.states:
         if bins is not None:
             raise BadInputError(f"bins={bins} would have no effect: {env.id} has discrete states.")
@@ -179,8 +181,7 @@ def _checked_bins(env: EnvConfig, spec: Spec, bins: int | None) -> int | None:
 
 
 def _rollout(env: EnvConfig, spec: Spec, count: int, rng: np.random.Generator) -> Rollout:
-    kwargs = env.kwargs | {"max_episode_steps": time_limit_steps(env)}
-    envs = make_envs(env.model_copy(update={"kwargs": kwargs}), count)
+    envs = make_envs(env.with_kwargs({"max_episode_steps": time_limit_steps(env)}), spec, count)
     return Rollout(envs, env, spec, draw_seeds(rng, count))
 
 

@@ -24,6 +24,7 @@ _FIXED = (
     "learner.gamma",
     "learner.n_step",
     "learner.batch_size",
+    "eval.env_kwargs",
     "eval.epsilon",
     "eval.max_episode_steps",
 )

@@ -11,7 +11,7 @@ import numpy as np
 
 from qfleet import grids
 from qfleet.config_check import validate
-from qfleet.config_source import allow_imports_from
+from qfleet.import_path import allow_imports_from
 from qfleet.run_folder import RunFolder
 from qfleet.status import Status
 from qfleet_actors.envs import Env
@@ -71,7 +71,10 @@ def solve(
     for name, value, least in (("episodes", episodes, 1), ("bins", bins, 2)):
         if value is not None and not (isinstance(value, Integral) and value >= least):
             raise BadInputError(f"{name}={value} should be a whole number, at least {least}.")
-    settings = {"env": {"id": env, "kwargs": env_kwargs or {}}, "learner": {"gamma": gamma}}
+    settings = {
+        "env": {"id": env, "kwargs": env_kwargs or {}, "use_action_mask": False},
+        "learner": {"gamma": gamma},
+    }
     config = validate(settings | {"seed": seed}, {})
     allow_imports_from(Path.cwd())
 

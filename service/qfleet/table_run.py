@@ -10,6 +10,7 @@ from qfleet.history import History
 from qfleet.run_folder import RunFolder
 from qfleet.status import Status
 from qfleet.trainer_id import TrainerId
+from qfleet.trust import sealed
 from qfleet_actors.envs import find_env
 from qfleet_actors.evaluator import Evaluator
 from qfleet_core.config import EnvConfig, EvalConfig
@@ -42,6 +43,7 @@ class TableRun:
         self._info = PolicyInfo(
             env=env, spec=spec, network=TableInfo(bins=bins), eval=protocol, env_steps=0
         )
+        self._info = sealed(self._info)
         self._history = History(folder, epoch=1)
         self.table = QTable(spec, bins)
         self.status = Status(run=str(folder), env_id=env.id, device="cpu", trainer=TrainerId.own())

@@ -68,7 +68,7 @@ def train(
             return finished
 
         launcher = Launcher(stack, serial, address)
-        plan = launcher.plan(settings)
+        plan = launcher.plan(settings).sealed()
         borrowed = None if from_run is None or saved else resume.borrowed_weights(from_run, plan)
         metrics_url = _serve_metrics(stack, settings, bulletin)
         lease = _take_run(stack, folder, settings, bulletin, redis, resuming=saved is not None)

@@ -12,7 +12,7 @@ from qfleet_core.config import EnvConfig
 
 def spec_of(space):
     env = SimpleNamespace(observation_space=space, action_space=Discrete(3))
-    return describe(env, EnvConfig(id="Any-v0", frame_stack=2))
+    return describe(env, EnvConfig(id="Any-v0", frame_stack=2), masked=False)
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ def spec_of(space):
 )
 def test_the_channel_axis_is_found(shape, channels_last, image):
     spec = spec_of(Box(0, 255, shape, np.uint8))
-    assert (spec.channels_last, spec.image_shape) == (channels_last, image)
+    assert (spec.channels_last, spec.images.get(spec.leaves[0])) == (channels_last, image)
 
 
 @pytest.mark.parametrize(

@@ -107,7 +107,7 @@ def test_no_stream_repeats_across_seeds_actors_lives_and_evaluations():
             senders.append(sent[0].sender)
             plays += map(tuple, np.reshape([e.action for e in unpack(sent, config, spec)], (2, 64)))
         config, spec = set_up("SeedWitness-v0", settings)
-        evaluator = Evaluator(Plan(config, spec, 0).policy_info())
+        evaluator = Evaluator(Plan(config, spec, 0, 1).policy_info())
         during = Stream.TRAINING_EVALUATION
         for path in [(during, 0), (during, 1), (Stream.FRESH_EVALUATION,)]:
             evaluator.evaluate(linear_weights(config, spec), seed, *path)

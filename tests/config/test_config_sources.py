@@ -101,7 +101,7 @@ def test_an_atari_id_gets_apex():
 def test_images_of_any_size_get_convolutions_that_fit(side):
     config = load_config("worlds:Drift-v0", [f"env.kwargs.side={side}"])
     assert config.network.kind == "cnn"
-    assert check_env(config).spec.image_shape == (4, side, side)
+    assert list(check_env(config).spec.images.values()) == [(4, side, side)]
 
 
 def test_a_module_beside_the_config_file_is_found():

@@ -26,6 +26,10 @@ class Arcade(World):
     observation_space = spaces.Box(0, 255, (5, 5), np.uint8)
     action_space = spaces.Discrete(3)
 
+    def __init__(self, limit=5, masks=False):
+        super().__init__(limit)
+        self.masks = masks
+
     def play(self, action):
         return action * self.np_random.normal(1), False
 
@@ -33,7 +37,11 @@ class Arcade(World):
         return self.np_random.integers(256, size=(5, 5), dtype=np.uint8)
 
     def info(self):
-        return {"lives": 9 - self.steps // 2}
+        return {"lives": 9 - self.steps // 2} | ({"action_mask": [1, 0, 1]} if self.masks else {})
+
+
+def own_network(shape, actions, width=4):
+    return torch.nn.Sequential(torch.nn.Flatten(), *map(torch.nn.LazyLinear, (width, actions)))
 
 
 BASE = {
@@ -63,6 +71,14 @@ FLIPS = {
     "seed": (1, "weights", {}),
     "env.id": ("worlds:Drift-v0", "weights", {}),
     "env.kwargs": ({"limit": 3}, "weights", {}),
+    "env.wrappers": (
+        [{"id": "gymnasium.wrappers:TimeLimit", "kwargs": {"max_episode_steps": 2}}],
+        "weights",
+        {},
+    ),
+    "env.use_action_mask": (False, "weights", {"env.kwargs.masks": True}),
+    "eval.env_kwargs": ({"limit": 3}, "scores", {}),
+    "network.kwargs": ({"width": 5}, "weights", {"network.kind": f"{__name__}:own_network"}),
     "env.frame_stack": (2, "weights", {}),
     "env.clip_rewards": (True, "weights", {}),
     "env.life_loss_ends_return": (True, "weights", {}),
@@ -97,14 +113,14 @@ FLIPS = {
     "learner.adam_epsilon": (0.1, "weights", {}),
     "learner.max_gradient_norm": (0.01, "weights", {}),
     "learner.loss": ("squared", "weights", {}),
-    "learner.double": (False, "weights", {}),
+    "learner.double": (False, "weights", {"stop.env_steps": 256}),
     "learner.munchausen": (True, "weights", {}),
     "learner.munchausen_temperature": (0.5, "weights", MUNCHAUSEN),
     "learner.munchausen_scale": (0.1, "weights", MUNCHAUSEN),
     "learner.target_network": (False, "weights", {"learner.double": False}),
     "learner.target_period_updates": (5, "weights", {}),
     "learner.target_mix": (0.5, "weights", {}),
-    "learner.publish_period_updates": (100, "weights", {}),
+    "learner.publish_period_updates": (100, "weights", {"stop.env_steps": 256}),
     "learner.prefetch_batches": (1, "draws", {}),
     "learner.cache_gb": (0, "cache_bytes", {}),
     "eval.episodes": (3, "scores", {}),
@@ -142,7 +158,7 @@ def outcome(changes):
             return {"device": "refused"}
         policy = qfleet.load_policy(run, "latest")
         return {
-            "weights": policy.q_values(np.full(policy.info.spec.frame_shape, 200)).tolist(),
+            "weights": policy.q_values(np.full(policy.info.spec.leaves[0].shape, 200)).tolist(),
             "evaluations": evaluations.call_count,
             "scores": qfleet.evaluate(run, "latest").scores,
             "draws": draws.call_count,
@@ -182,6 +198,8 @@ def test_the_cache_and_evaluation_do_not_change_what_is_learned(change):
         *((key, {}) for key in ("replay.priority_exponent", "replay.importance_exponent")),
         *((key, {}) for key in ("learner.munchausen_temperature", "learner.munchausen_scale")),
         ("exploration.temperature", {}),
+        ("network.kwargs", {}),
+        ("network.dueling", {"network.kind": "mine:Network"}),
         ("exploration.epsilon", LADDER),
         ("network.layer_norm", {"network.hidden": []}),
         ("replay.prioritised", {"replay.enabled": False}),

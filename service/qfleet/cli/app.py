@@ -48,6 +48,9 @@ class WhichPolicy(StrEnum):
 
 Run = Annotated[str, typer.Argument(metavar="RUN", help="The run folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Trust = Annotated[
+    bool, typer.Option("--trust", help="Run the code that someone else's run stores or names.")
+]
 Redis = Annotated[
     str | None,
     typer.Option(

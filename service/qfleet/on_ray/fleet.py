@@ -1,7 +1,6 @@
 """The roles on Ray: keeps every place filled, restores what dies, and hands out shifts."""
 
 import itertools
-import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -21,12 +20,11 @@ from qfleet.on_ray.shells import (
     EvaluatorShell,
     LearnerShell,
     LearnerShift,
-    UserCode,
 )
+from qfleet.on_ray.user_code import UserCode
 from qfleet.preflight import Plan
 from qfleet.saver import Saver
 from qfleet.status import Process
-from qfleet_actors.envs import find_env
 from qfleet_core.records import ActorReport, Evaluation, GateReport, LearnerState, Weights
 
 _SHIFT_SECONDS = 0.25
@@ -48,8 +46,7 @@ class RayFleet:
         self._roster = Roster(placement, plan.config.supervision)
         self._capacity = Capacity(plan, placement, say)
         self._capacity.ask(actors)
-        env_id = plan.config.env.id
-        self._code = UserCode(list(sys.path), None if ":" in env_id else find_env(env_id))
+        self._code = UserCode.of(plan)
         self._lives = itertools.count()
         progress = origin.manifest and origin.manifest.progress
         self._gate = GateReport(0, 0, None)
@@ -153,7 +150,7 @@ class RayFleet:
         if self._halted:
             return
         if ("learner", 0) not in roster.members:
-            roster.launch("learner", 0, LearnerShell, plan)
+            roster.launch("learner", 0, LearnerShell, plan, self._code)
         for index in range(self._config.shards):
             if ("replay", index) not in roster.members:
                 roster.launch("replay", index, ReplayShell, plan, index)

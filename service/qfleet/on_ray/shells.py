@@ -4,18 +4,15 @@ Each works in shifts: a call does a fraction of a second's work and returns a re
 needs a thread, every report is a heartbeat, and stopping is not calling again.
 """
 
-import sys
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import gymnasium as gym
 import ray
-from gymnasium.envs.registration import EnvSpec
 from ray.exceptions import RayError, RayTaskError
 
 from qfleet.on_ray.replay_shell import Grant, Published, Receipt
+from qfleet.on_ray.user_code import UserCode
 from qfleet.preflight import Plan
 from qfleet_core.records import (
     ActorReport,
@@ -31,20 +28,6 @@ from qfleet_core.records import (
 from qfleet_core.seeds import Stream
 
 _FETCH_SECONDS = 20.0
-
-
-@dataclass(frozen=True)
-class UserCode:
-    """What a worker needs to make the environment that the launching process made."""
-
-    import_paths: list[str]
-    registration: EnvSpec | None
-    """Set where the id names no module, since the user's script may have registered it."""
-
-    def install(self) -> None:
-        sys.path += [path for path in self.import_paths if path not in sys.path]
-        if self.registration:
-            gym.registry[self.registration.id] = self.registration
 
 
 def _use_threads(count: int) -> None:
@@ -151,7 +134,8 @@ class LearnerShift(NamedTuple):
 class LearnerShell:
     """Asks for the next draw before it trains on this one."""
 
-    def start(self, plan: Plan) -> None:
+    def start(self, plan: Plan, code: UserCode) -> None:
+        code.install()
         from qfleet_learner.learner import Learner
 
         self._learner = Learner(plan.config, plan.spec)
