@@ -37,12 +37,13 @@ class QNetwork(nn.Module):
     def __init__(self, config: NetworkConfig, spec: Spec) -> None:
         super().__init__()
         self.spec, self.quantiles = spec, config.quantiles
-        self.readers, self.torsos, width = nn.ModuleList(), nn.ModuleList(), 0
-        for leaf in spec.leaves:
+        self.readers, self.torsos, width = nn.ModuleList(), list[nn.Module](), 0
+        for index, leaf in enumerate(spec.leaves):
             reader = Reader(leaf, spec.stack, config.has_torso and leaf in spec.images)
             torso = _torso(config, reader.image[0]) if reader.image else nn.Sequential()
             self.readers.append(reader)
             self.torsos.append(torso)
+            self.add_module(f"torso{index or ''}", torso)
             with torch.no_grad():
                 width += torso(torch.zeros(1, *reader.shape)).numel()
 

@@ -72,7 +72,10 @@ def test_evaluation_scores_do_not_depend_on_how_many_games_play_at_once():
     settings = {"eval": {"episodes": 4, "epsilon": 0.3, "max_episode_steps": 150}}
     config, spec = set_up("ALE/SpaceInvaders-v5", settings)
     matrix = np.random.default_rng(0).normal(size=(spec.actions, 84 * 84))
-    weights, info = linear_weights(config, spec, matrix=matrix), Plan(config, spec, 0, 1).policy_info()
+    weights, info = (
+        linear_weights(config, spec, matrix=matrix),
+        Plan(config, spec, 0, 1).policy_info(),
+    )
     scores = []
     for envs in (1, 3):
         with closing(Evaluator(info, envs)) as evaluator:

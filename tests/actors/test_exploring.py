@@ -91,7 +91,7 @@ class SeedWitness(Counter):
     seeds = []  # noqa: RUF012
 
     def reset(self, *, seed=None, options=None):
-        self.seeds += [] if seed is None else [seed]
+        self.seeds += [seed] if seed else []  # 0 is the look for an action mask
         return super().reset(seed=seed)
 
 

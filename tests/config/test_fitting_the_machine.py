@@ -14,6 +14,10 @@ from qfleet_core.config import NetworkConfig
 from qfleet_core.networks import QNetwork, get_weights
 
 
+def planned(config, serial=True):
+    return preflight.plan_local(config, preflight.check_env(config), serial)
+
+
 @pytest.fixture
 def cgroups(tmp_path, monkeypatch):
     """Stands in for the kernel's files, on a machine of 64 cores."""
@@ -63,17 +67,17 @@ def test_without_cgroups_the_whole_machine_counts(cgroups):
 
 def test_a_replay_that_fits_the_machine_but_not_its_container_is_refused(cgroups):
     config = load_config("cartpole", {"replay.capacity": 2e6, "learner.cache_gb": 0})
-    preflight.plan_local(config, serial=True)
+    planned(config)
     cgroups({"own": "0::/", "memory.max": 300_000_000})
     with pytest.raises(qfleet.BadInputError, match=r"replay\.capacity=2000000 needs about"):
-        preflight.plan_local(config, serial=True)
+        planned(config)
     with pytest.raises(qfleet.BadInputError, match=r"Lower actors\.count"):
-        preflight.plan_local(config, serial=False)
+        planned(config, serial=False)
 
 
 def suggestion(given):
     with pytest.raises(qfleet.BadInputError) as caught:
-        preflight.plan_local(load_config("vector", given), serial=True)
+        planned(load_config("vector", given))
     return re.search(r"Set (.*), or", str(caught.value))[1].split()
 
 
@@ -85,7 +89,7 @@ SMALL = ["env.id=CartPole-v1", "actors.envs_per_actor=2", "replay.capacity=1e9"]
 def test_the_suggested_capacity_is_accepted_and_is_not_far_too_small(memory_gb, prioritised):
     given = [*SMALL, f"replay.memory_gb={memory_gb}", f"replay.prioritised={prioritised}"]
     given += suggestion(given)
-    plan = preflight.plan_local(load_config("vector", given), serial=True)
+    plan = planned(load_config("vector", given))
     assert suggestion([*given, f"replay.capacity={2 * plan.config.replay.capacity}"])
 
 

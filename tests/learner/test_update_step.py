@@ -50,7 +50,7 @@ def test_flat_adam_matches_torchs_adam_and_clipping_on_channels_last_convolution
     plain = copy.deepcopy(ours).to(memory_format=torch.contiguous_format)
     optimiser = FlatAdam(ours, flatten(ours), 1e-3, max_norm)
     reference = torch.optim.Adam(plain.parameters(), eps=1e-3)
-    assert not ours.torsos[0][0].weight.is_contiguous()
+    assert not ours.torso[0].weight.is_contiguous()
     for number in range(1, 8):
         stacks, rate = random_batch().observations, 0.03 / number
         for network in (ours, plain):
