@@ -82,8 +82,9 @@ def main() -> None:
     print(
         f"\n{status.state}: {status.env_steps:,} env steps in {status.train_seconds:,.0f} s, "
         f"{status.samples_per_insert:.4f} samples per insert, restarts {status.restarts}. Replay "
-        f"{status.replay_bytes / 1e6:,.0f} MB of a budget of {status.replay_budget_bytes / 1e6:,.0f}, "
-        f"cache {status.cache_bytes / 1e6:,.0f} MB, largest total {peak:,.0f} MB."
+        f"{status.replay_bytes / 1e6:,.0f} MB of a budget of "
+        f"{status.replay_budget_bytes / 1e6:,.0f}, cache {status.cache_bytes / 1e6:,.0f} MB, "
+        f"largest total {peak:,.0f} MB."
     )
 
 

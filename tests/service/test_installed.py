@@ -1,0 +1,66 @@
+"""qfleet as users install it, run from a folder of their own."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(*line, **options):
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    result = subprocess.run(list(map(str, line)), capture_output=True, text=True, env=env, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def install(folder, source):
+    """A new environment that borrows this one's libraries, but not its editable qfleet."""
+    venv.create(folder)
+    python = folder / "bin/python"
+    (site,) = folder.glob("lib/*/site-packages")
+    libraries = [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
+    (site / "borrowed.pth").write_text("\n".join(libraries))
+    offline = ["--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed"]
+    run(python, "-m", "pip", "install", *offline, source)
+    assert run(python, "-c", "import qfleet; print(qfleet.__file__)").startswith(str(site))
+    return folder / "bin"
+
+
+@pytest.fixture(scope="module")
+def from_wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=ROOT)
+    return install(folder / "venv", *folder.glob("*.whl"))
+
+
+@pytest.fixture
+def from_git(tmp_path_factory):
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is not a git checkout")
+    return install(tmp_path_factory.mktemp("git") / "venv", f"git+{ROOT.as_uri()}")
+
+
+@pytest.mark.parametrize("source", ["from_wheel", "from_git"])
+def test_it_trains_cartpole_beside_the_users_own_learner_and_replay_modules(source, request):
+    qfleet = request.getfixturevalue(source) / "qfleet"
+    for name in ("learner", "replay", "actors", "core"):
+        Path(f"{name}.py").write_text(f"raise SystemExit('the user\\'s {name}.py was imported')")
+    run(qfleet, "train", "cartpole")
+    (folder,) = Path("runs").iterdir()
+    assert json.loads(run(qfleet, "status", folder, "--json"))["eval_score"] >= 475
+
+
+def test_serial_training_imports_neither_ray_nor_redis():
+    script = (
+        "import sys, qfleet; sys.modules.update(ray=None, redis=None);"
+        "print(qfleet.train('cartpole', ['stop.env_steps=600'], serial=True).env_steps)"
+    )
+    assert run(sys.executable, "-c", script) == "600\n"
