@@ -16,7 +16,9 @@ ROOT = Path(__file__).parents[2]
 
 def run(*line, **options):
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    result = subprocess.run(list(map(str, line)), capture_output=True, text=True, env=env, **options)
+    result = subprocess.run(
+        list(map(str, line)), capture_output=True, text=True, env=env, **options
+    )
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
