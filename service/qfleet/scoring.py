@@ -1,33 +1,67 @@
 """Scoring a run's policy on fresh episodes."""
 
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from statistics import stdev
 from typing import Any
 
+import gymnasium as gym
+import torch
 from pydantic import BaseModel
 
+from qfleet import atari_scores
 from qfleet.config_check import validate
+from qfleet.estimates import Interval, mean_interval
 from qfleet.policies import Run, open_trained_env, read_policy
 from qfleet.run_folder import Which
-from qfleet_actors import atari
-from qfleet_actors.envs import find_env
+from qfleet_actors.envs import Env
 from qfleet_actors.evaluator import DEFAULT_ENVS, Evaluator
 from qfleet_core.errors import BadInputError
-from qfleet_core.saved_policy import PolicyInfo
+from qfleet_core.saved_policy import PolicyInfo, SavedPolicy
 from qfleet_core.seeds import Stream
+
+_ENVS_PER_THREAD = 32
+"""With less work each, torch's threads mostly wait for one another, at length on a busy machine."""
+
+
+class HumanNormalised(BaseModel, frozen=True):
+    """An Atari score on a scale where 0 is random play and 1 is human."""
+
+    mean: float
+    interval: Interval | None
+    random_score: float
+    human_score: float
+    source: str = atari_scores.CREDIT
+    caveat: str | None
+    """How the protocol of the reference scores differs from this one, if it does."""
 
 
 class Scores(BaseModel, frozen=True):
     """True scores of whole episodes, and the protocol that they were played under."""
 
     mean: float
+    interval: Interval | None
+    """The 95% confidence interval of the mean, by Student's t. One episode gives none."""
     std: float | None
     scores: list[float]
     capped: int
-    """Episodes cut off at the protocol's `max_episode_steps`."""
+    """Episodes cut off by the protocol's `max_episode_steps` or by the environment's own limit."""
+    human_normalised: HumanNormalised | None
+    """For the 57 standard Atari games."""
     policy: Which
     updates: int
     protocol: dict[str, Any]
+
+
+class _CapCounter(gym.Wrapper[Any, Any, Any, Any]):
+    """Counts the episodes that the environment itself cuts off, as Atari does at its frame cap."""
+
+    capped = 0
+
+    def step(self, action: Any) -> Any:
+        outcome = _, _, terminated, truncated, _ = self.env.step(action)
+        self.capped += bool(truncated and not terminated)
+        return outcome
 
 
 def evaluate(
@@ -38,32 +72,92 @@ def evaluate(
     envs: int = DEFAULT_ENVS,
     seed: int = 0,
     redis: str | None = None,
+    trust: bool = False,
 ) -> Scores:
     """Plays episodes that training never used. `envs` changes the speed and not the scores."""
-    saved, which = read_policy(run, policy, redis)
+    saved, which = read_policy(run, policy, redis, trust)
+    return score_policy(saved, which, episodes=episodes, envs=envs, seed=seed)
+
+
+def score_policy(
+    saved: SavedPolicy,
+    which: Which,
+    *,
+    episodes: int | None,
+    envs: int,
+    seed: int,
+    render: bool = False,
+    wrap: Callable[[Env], Env] = lambda env: env,
+) -> Scores:
+    """`render` asks each environment for pictures. `wrap` may watch it, but not change it."""
     if envs < 1:
         raise BadInputError(f"envs={envs} should be at least 1.")
     settings = saved.info.eval.model_dump() | ({} if episodes is None else {"episodes": episodes})
     checked = validate({"env": saved.info.env, "eval": settings, "seed": seed}, {})
     info = saved.info.model_copy(update={"eval": checked.eval})
-    open_trained_env(info).close()
-    with closing(Evaluator(info, envs)) as evaluator:
+    watched = _rendering(info) if render else info
+    open_trained_env(watched).close()
+    counters: list[_CapCounter] = []
+
+    def watch(env: Env) -> Env:
+        counters.append(_CapCounter(wrap(env)))
+        return counters[-1]
+
+    threads = max(1, min(envs, info.eval.episodes) // _ENVS_PER_THREAD)
+    with _at_most_threads(threads), closing(Evaluator(watched, envs, wrap=watch)) as evaluator:
         result = evaluator.evaluate(saved.weights, seed, Stream.FRESH_EVALUATION)
     return Scores(
         mean=result.mean,
+        interval=mean_interval(result.scores),
         std=stdev(result.scores) if len(result.scores) > 1 else None,
         scores=result.scores,
-        capped=result.capped,
+        capped=result.capped + sum(counter.capped for counter in counters),
+        human_normalised=_human_normalised(info, result.scores),
         policy=which,
         updates=saved.weights.version,
         protocol=_protocol(info, seed),
     )
 
 
+def _rendering(info: PolicyInfo) -> PolicyInfo:
+    kwargs = {**info.eval.env_kwargs, "render_mode": "rgb_array"}
+    asked = info.model_copy(update={"eval": info.eval.model_copy(update={"env_kwargs": kwargs})})
+    try:
+        open_trained_env(asked).close()
+    except BadInputError:  # it takes no render_mode, and may draw all the same
+        return info
+    return asked
+
+
+@contextmanager
+def _at_most_threads(count: int) -> Iterator[None]:
+    callers = torch.get_num_threads()
+    torch.set_num_threads(min(count, callers))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(callers)
+
+
+def _human_normalised(info: PolicyInfo, scores: list[float]) -> HumanNormalised | None:
+    if (reference := atari_scores.reference(info.env.id, info.eval_env.kwargs)) is None:
+        return None
+    normalised = list(map(reference.normalise, scores))
+    return HumanNormalised(
+        mean=sum(normalised) / len(normalised),
+        interval=mean_interval(normalised),
+        random_score=reference.random,
+        human_score=reference.human,
+        caveat=reference.caveat,
+    )
+
+
 def _protocol(info: PolicyInfo, seed: int) -> dict[str, Any]:
     protocol = {
         "env_id": info.env.id,
-        "env_kwargs": info.env.kwargs,
+        "env_kwargs": info.eval_env.kwargs,
+        "wrappers": [wrapper.model_dump() for wrapper in info.env.wrappers],
+        "action_masks": info.spec.masked,
         "episodes": info.eval.episodes,
         "seed": seed,
         "epsilon": info.eval.epsilon,
@@ -71,8 +165,8 @@ def _protocol(info: PolicyInfo, seed: int) -> dict[str, Any]:
         "rewards": "unclipped",
         "episode": "whole game",
     }
-    if atari.is_atari(registration := find_env(info.env.id)):
-        settings = atari.settings(registration, info.env.kwargs)
-        protocol["sticky_actions"] = settings["repeat_action_probability"]
-        protocol["max_frames"] = settings["max_num_frames_per_episode"]
+    if game := atari_scores.game_settings(info.env.id, info.eval_env.kwargs):
+        protocol["sticky_actions"] = game["repeat_action_probability"]
+        protocol["max_frames"] = game["max_num_frames_per_episode"]
+        protocol["noop_max"] = game["noop_max"]
     return protocol

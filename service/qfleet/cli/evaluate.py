@@ -1,10 +1,14 @@
 """`qfleet eval`."""
 
-from typing import Annotated
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qfleet.cli.app import Json, Redis, Run, WhichPolicy, app, prints_to_stderr
+from qfleet.cli.app import Json, Redis, Run, Trust, WhichPolicy, app, prints_to_stderr
+
+if TYPE_CHECKING:
+    from qfleet.scoring import Scores
 
 
 @app.command("eval")
@@ -16,21 +20,32 @@ def evaluate(
     seed: Annotated[int, typer.Option(help="Decides the episodes.")] = 0,
     as_json: Json = False,
     redis: Redis = None,
+    trust: Trust = False,
 ) -> None:
     """Score a run's policy on fresh episodes."""
     from qfleet import scoring
 
     with prints_to_stderr():
         result = scoring.evaluate(
-            run, policy.value, episodes=episodes, envs=envs, seed=seed, redis=redis
+            run, policy.value, episodes=episodes, envs=envs, seed=seed, redis=redis, trust=trust
         )
-    if as_json:
-        print(result.model_dump_json())
-        return
-    capped = f", {result.capped} capped" if result.capped else ""
-    print(
-        f"Mean {result.mean:g} over {len(result.scores)} episodes (from {min(result.scores):g} to "
-        f"{max(result.scores):g}{capped}), by the {result.policy} policy "
-        f"at update {result.updates:,}"
+    print(result.model_dump_json() if as_json else "\n".join(_lines(result)))
+
+
+def _lines(result: "Scores") -> Iterator[str]:
+    scores = result.scores
+    yield f"Mean      {result.mean:g}{_interval(result.interval, 'g')}"
+    if human := result.human_normalised:
+        yield f"Human     {human.mean:.1%}{_interval(human.interval, '.1%')}"
+        scale = f"0% is {human.random_score:g} and 100% is {human.human_score:g}."
+        yield from (f"{'':10}{note}" for note in (scale, human.source, human.caveat) if note)
+    yield (
+        f"Episodes  {len(scores):,}, scoring {min(scores):g} to {max(scores):g}; "
+        f"{result.capped:,} capped by a time limit"
     )
-    print("Protocol:", ", ".join(f"{key}={value}" for key, value in result.protocol.items()))
+    yield f"Policy    {result.policy}, from update {result.updates:,}"
+    yield f"Protocol  {', '.join(f'{key}={value}' for key, value in result.protocol.items())}"
+
+
+def _interval(ends: tuple[float, float] | None, style: str) -> str:
+    return f" (95% confidence interval {ends[0]:{style}} to {ends[1]:{style}})" if ends else ""

@@ -79,7 +79,8 @@ def _read(folder: RunFolder) -> Record:
         raise BadInputError(f"{folder}/metrics is damaged: {error!r}") from None
     if config is None:
         return Record(str(folder), status, None, series, None)
-    reference = atari_scores.reference(config.env.id, config.env.kwargs)
+    played = config.env.with_kwargs(config.eval.env_kwargs)
+    reference = atari_scores.reference(played.id, played.kwargs)
     return Record(str(folder), status, _settings(config), series, reference)
 
 
