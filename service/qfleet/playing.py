@@ -104,7 +104,7 @@ def play(
     with ExitStack() as stack:
 
         def film(env: Env) -> Env:
-            env = env if game is None else _with_colour_screen(env, game)
+            env = env if game is None else with_colour_screen(env, game)
             fps = env.metadata.get("render_fps") or _DEFAULT_FPS
             writer = stack.enter_context(open_video(path, fps))
             return Camera(env, writer.add, math.ceil(max_seconds * fps))
@@ -122,11 +122,11 @@ def _video_path(video: Location) -> Path:
     return path
 
 
-def _with_colour_screen(env: Env, settings: dict[str, Any]) -> Env:
+def with_colour_screen(env: Env, settings: dict[str, Any]) -> Env:
     """Beneath any wrappers, since they may change or repeat actions."""
     if not isinstance(env, gym.Wrapper):
         return ColourScreen(env, settings)
-    env.env = _with_colour_screen(env.env, settings)
+    env.env = with_colour_screen(env.env, settings)
     return env
 
 

@@ -72,7 +72,8 @@ def test_names_and_values_stay_text_and_no_code_is_imported(tmp_path, monkeypatc
     monkeypatch.syspath_prepend(tmp_path)
     name, env_id, markup = r"_$\nope{$<b>&", "planted:<i>$_^$\x07-v0", "<script>{{ 7*7 }}</script>"
     record_run(name, [1], env_id, {"env.kwargs": {"<u>": markup}}, "failed", f'"><s>{markup}')
-    record_run("plain", [], env_id, state="starting")
+    code = {"network.kind": "planted:Net", "env.wrappers": [{"id": "planted:Wrapper"}]}
+    record_run("plain", [], env_id, code, state="starting")
     page = Page(qfleet.report([name, "plain"]))
     assert not page.tags & {"script", "b", "i", "u", "s"}
     for text in (name, env_id, f'env.kwargs.<u> "{markup}" unused', f'"><s>{markup}'):

@@ -12,8 +12,8 @@ from scipy import stats
 from typer.testing import CliRunner
 
 import qfleet
-from qfleet import atari_scores, cli
-from qfleet.playing import ColourScreen
+from qfleet import atari_scores, cli, trust
+from qfleet.playing import with_colour_screen
 from qfleet.video import open_video
 from qfleet_actors.envs import make_env
 from qfleet_core.config import EnvConfig
@@ -143,6 +143,18 @@ def test_an_environment_that_takes_no_render_mode_is_filmed_all_the_same():
     assert len(decoded("a.gif")[0]) == steps + 1
 
 
+def test_eval_and_play_run_a_strangers_code_only_with_trust(monkeypatch):
+    Path("painted_factory.py").write_text(
+        f"from {__name__} import Painted\nmake = lambda: Painted()"
+    )
+    run = train("run", "painted_factory:make")
+    monkeypatch.setattr(trust, "is_authors", lambda info: False)
+    for command, answer in (("eval", "Mean"), ("play", "Episode 1")):
+        with pytest.raises(qfleet.BadInputError, match="--trust"):
+            printed(command, run)
+        assert printed(command, run, "--trust").startswith(answer)
+
+
 def test_a_table_plays_on_film():
     qfleet.solve("FrozenLake-v1", out="table", env_kwargs={"is_slippery": False})
     assert qfleet.play("table", "lake.gif").scores == [1]
@@ -159,11 +171,12 @@ def test_atari_is_filmed_in_colour_at_its_own_size(breakout):
     assert seconds == pytest.approx(len(pictures) / 15, abs=0.01)
 
 
-def test_the_colour_screen_stays_in_step_through_sticky_actions_and_resets():
+def test_the_colour_screen_stays_in_step_through_sticky_actions_resets_and_wrappers():
     settings = atari_scores.game_settings("ALE/Breakout-v5", {})
     unshrunk = {"img_height": 210, "img_width": 160, "maxpool": False}
-    env = make_env(EnvConfig(id="ALE/Breakout-v5", kwargs=unshrunk))
-    env, rng = ColourScreen(env, settings | unshrunk), np.random.default_rng(0)
+    game = make_env(EnvConfig(id="ALE/Breakout-v5", kwargs=unshrunk))
+    env = gym.wrappers.TransformAction(game, lambda action: 3 - action, None)
+    env, rng = with_colour_screen(env, settings | unshrunk), np.random.default_rng(0)
     for seed in (1, 2):
         (frame, _), over, steps = env.reset(seed=seed), False, 0
         while not over:
