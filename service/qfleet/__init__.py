@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 from qfleet_core.errors import BadInputError, TrainingError
 
 if TYPE_CHECKING:
+    from qfleet.checking import check
     from qfleet.control import read_status, scale, stop
+    from qfleet.exporting import export
     from qfleet.playing import play
     from qfleet.policies import load_policy, make_env
     from qfleet.reporting import report
@@ -21,7 +23,9 @@ __all__ = [
     "Scores",
     "Status",
     "TrainingError",
+    "check",
     "evaluate",
+    "export",
     "load_policy",
     "make_env",
     "play",
@@ -40,7 +44,9 @@ __all__ = [
 _HOMES = {
     "Scores": "scoring",
     "Status": "status",
+    "check": "checking",
     "evaluate": "scoring",
+    "export": "exporting",
     "load_policy": "policies",
     "make_env": "policies",
     "play": "playing",
@@ -56,7 +62,9 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'qfleet' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"qfleet.{_HOMES[name]}"), name)
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'qfleet' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"qfleet.{_HOMES[name]}"), name)
