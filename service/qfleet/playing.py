@@ -1,5 +1,6 @@
 """`qfleet.play`: evaluation's episodes, one after another, on film if asked."""
 
+import logging
 import math
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -21,6 +22,8 @@ from qfleet_core.errors import BadInputError
 from qfleet_core.spec import Array
 
 Outcome = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+
+_log = logging.getLogger("qfleet")
 
 _ATARI_FPS = 60
 _ATARI_SCREEN = {"grayscale": False, "img_height": 210, "img_width": 160}
@@ -70,9 +73,11 @@ class Camera(gym.Wrapper[Any, Any, Any, Any]):
         return outcome
 
     def _shoot(self) -> None:
-        if self._pictures_left:
-            self._pictures_left -= 1
+        if self._pictures_left > 0:
             self._keep(_picture(self.env))
+        elif self._pictures_left == 0:
+            _log.warning("The video has reached --max-seconds. The rest is played unrecorded.")
+        self._pictures_left -= 1
 
 
 def play(

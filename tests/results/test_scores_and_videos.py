@@ -118,9 +118,10 @@ def test_a_video_shows_every_step_of_evaluations_episodes(painted, name):
     assert seconds == pytest.approx(len(reds) / 10)
 
 
-def test_a_video_is_cut_at_its_limit_and_the_scores_are_not(painted):
+def test_a_video_is_cut_at_its_limit_and_the_scores_are_not(painted, caplog):
     text = printed("play", painted, "--video", "a.gif", "--episodes", 4, "--max-seconds", 0.5)
     assert len(decoded("a.gif")[0]) == 5
+    assert caplog.text.count("reached --max-seconds") == 1
     assert text == printed("play", painted, "--episodes", 4) + "Video: a.gif\n"
     assert f"Episode 4: score {qfleet.evaluate(painted, episodes=4).scores[3]:g}\n" in text
 
