@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from qfleet import config_text, presets
+from qfleet import config_text, presets, trust
 from qfleet.config_check import refuse_inert, validate
 from qfleet.config_text import Overrides, Tree, merge
 from qfleet.import_path import allow_imports_from
@@ -68,11 +68,14 @@ def _read_name(name: str) -> Tree:
         tree = config_text.parse(path.read_bytes(), name)
         if not isinstance(tree, dict):
             raise BadInputError(f"{name} should hold key: value pairs, such as `preset: cartpole`.")
-        allow_imports_from(path.parent, Path.cwd())
         # A heading with nothing under it, as when its keys are commented out, changes nothing.
         tree = merge({}, {k: v for k, v in tree.items() if v is not None or k not in _HEADINGS})
         if isinstance(tree.get("env"), dict) and tree["env"].get("kwargs", {}) is None:
             del tree["env"]["kwargs"]
+        if path.name == "config.yaml" and (path.parent / "status.json").exists():
+            trust.admit_config(validate(tree, {}), path.parent)
+        else:
+            allow_imports_from(path.parent, Path.cwd())
         return tree
     if path.suffix in (".yaml", ".yml"):
         raise BadInputError(f"The config file {name} does not exist.")

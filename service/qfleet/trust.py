@@ -8,12 +8,17 @@ import secrets
 import sys
 from contextlib import suppress
 from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 
 from qfleet import bundle, import_path
+from qfleet.run_folder import RunFolder
 from qfleet.storage import Location, Storage
+from qfleet_actors.envs import find_env
+from qfleet_core.config import Config
 from qfleet_core.errors import BadInputError
 from qfleet_core.imports import import_module
 from qfleet_core.saved_policy import PolicyInfo, Provenance
@@ -28,7 +33,7 @@ def sealed(info: PolicyInfo) -> PolicyInfo:
     info = info.model_copy(update={"code": Provenance(files=bundle.gather(info))})
     if not (info.code.files or bundle.named_code(info) or any(bundle.given_text(info))):
         return info
-    # FileExistsError is the usual case. With no home to write in, the run goes unsigned.
+    # Another run may make the key first. With no home to write in, this one goes unsigned.
     with suppress(OSError):
         _key_path().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not _key_path().exists():
@@ -39,7 +44,7 @@ def sealed(info: PolicyInfo) -> PolicyInfo:
     return info.model_copy(update={"code": code})
 
 
-def is_authors(info: PolicyInfo) -> bool:
+def _is_authors(info: PolicyInfo) -> bool:
     """Whether this user signed exactly this code with exactly these settings."""
     ours, theirs = _signature(info), info.code.signature
     return bool(ours and theirs and hmac.compare_digest(ours.encode(), theirs.encode()))
@@ -50,13 +55,14 @@ def admit(info: PolicyInfo, run: Location, trust: bool, env: bool = True) -> Non
     named = {p: key for p, key in bundle.named_code(info).items() if env or key == "network.kind"}
     if not (env or named):
         return
-    if trust or is_authors(info):
+    if trust or _is_authors(info):
         import_path.allow_imports_from(Path.cwd())
-        if named:
+        unregistered = env and _is_unregistered(info.env.id)
+        if named or unregistered:
             import_path.use_stored(info.code.files)
-        if env and ":" not in info.env.id and info.env.id not in gym.registry:
-            _register_from(info.code.files, stored=bool(named))
-    elif objection := objection_to(info, run, env):
+        if env and _is_unregistered(info.env.id):
+            _register_from(info.code.files)
+    elif objection := _objection(info, run, env):
         stored = f" `qfleet code {run} --out FOLDER` shows what it stores." * bool(info.code.files)
         raise BadInputError(
             f"{run} was not made by you on this machine, and {objection}. If you trust whoever "
@@ -64,16 +70,36 @@ def admit(info: PolicyInfo, run: Location, trust: bool, env: bool = True) -> Non
         )
 
 
-def objection_to(info: PolicyInfo, run: Location, env: bool = True) -> str | None:
+def admit_config(config: Config, run: Path) -> None:
+    """Holds a run's own config.yaml to the same rule as its policies, before it is trained from."""
+    code = Provenance()
+    with suppress(BadInputError):  # a damaged policy vouches for nothing
+        policy = RunFolder(run).policy("latest") or RunFolder(run).policy("best")
+        code = policy.info.code if policy else code
+    settings: dict[str, Any] = {"env": config.env, "network": config.network, "eval": config.eval}
+    info = PolicyInfo.model_construct(**settings, code=code)
+    if _is_authors(info):
+        tops = {path.partition(":")[0].partition(".")[0] for path in bundle.named_code(info)}
+        if not all(top in sys.modules or find_spec(top) for top in tops):
+            import_path.use_stored(code.files)
+    elif objection := _objection(info, run):
+        raise BadInputError(
+            f"{run / 'config.yaml'} does not match a policy that you trained on this machine, and "
+            f"{objection}. If you trust it, run `qfleet code {run} --out FOLDER`, copy config.yaml "
+            "into FOLDER, and train from there."
+        )
+
+
+def _objection(info: PolicyInfo, run: Location, env: bool = True) -> str | None:
     """What in these settings goes beyond installed environments, wrappers and networks."""
     folder = Path(run).expanduser().resolve()
     import_path.forbid_imports_from(folder)
     for key, text in bundle.given_text(info, env):
         if _PLACE_KEY.search(key.lower()) or _PLACE_OR_CODE.match(text) or _is_here(text):
             return f"{key}={text!r:.80} may name a file or code"
-    if env and info.code.files and ":" not in info.env.id and info.env.id not in gym.registry:
+    if env and info.code.files and _is_unregistered(info.env.id):
         return f"env.id={info.env.id!r} needs the code that is stored in the run"
-    # Wrappers are listed by their own key, so that one path cannot pass as two kinds of thing.
+    # Not keyed by path, so that one path cannot pass as two kinds of thing.
     wanted = [(info.env.id, "env.id")] if env and ":" in info.env.id else []
     wanted += [(wrapper.id, "env.wrappers") for wrapper in info.env.wrappers if env]
     wanted += [(p, key) for p, key in bundle.named_code(info).items() if key == "network.kind"]
@@ -96,12 +122,13 @@ def _fault(path: str, key: str, run: Path) -> str | None:
     if key == "env.id" and not callable(found):
         return None  # an id, which only the installed module can have registered
     base: type = gym.Env if key == "env.id" else gym.Wrapper
+    label = f"gymnasium.{base.__name__}"
     if key == "network.kind":
         from torch.nn import Module
 
-        base = Module
+        base, label = Module, "torch.nn.Module"
     if not (isinstance(found, type) and issubclass(found, base)):
-        return f"is not a subclass of {base.__module__.partition('.')[0]}.{base.__name__}"
+        return f"is not a subclass of {label}"
     return None
 
 
@@ -124,10 +151,14 @@ def _places(parts: list[str]) -> list[Path] | None:
     return places
 
 
-def _register_from(files: dict[str, bytes], stored: bool) -> None:
+def _is_unregistered(env_id: str) -> bool:
+    with suppress(BadInputError):
+        return ":" not in env_id and not find_env(env_id)
+    return True
+
+
+def _register_from(files: dict[str, bytes]) -> None:
     """A bare id names no module, so imports those stored modules that register environments."""
-    if not stored:
-        import_path.use_stored(files)
     for name, source in files.items():
         if name.endswith(".py") and b"register(" in source:
             module = name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
