@@ -84,8 +84,8 @@ def replay_budget(config: Config, probe: Probe, free_bytes: int, overhead_bytes:
         )
     capacity, asked = config.replay.capacity, config.replay.memory_gb
     if asked is None:
-        # LZ4 can grow data a little, and resets can leave chunks half empty.
-        incompressible = config.chunk_frames * probe.spec.frame_bytes * 256 // 255 + 16
+        # Resets can leave chunks half empty.
+        incompressible = _incompressible_bytes(config, probe.spec)
         budget = min(room // 2, 2 * full_bytes(config, capacity, incompressible))
         limit, other_fix = f"{size(room // 2)}, half of the free memory", "set replay.memory_gb"
     elif asked * GB > room:
@@ -102,7 +102,8 @@ def replay_budget(config: Config, probe: Probe, free_bytes: int, overhead_bytes:
         advice = "You must"
         for smaller in _smaller_replays(config):
             # A tiny replay has shorter chunks, which take no more than the one that was measured.
-            if full_bytes(smaller, smaller.replay.capacity, probe.chunk_bytes) <= 0.95 * budget:
+            chunk_bytes = min(probe.chunk_bytes, _incompressible_bytes(smaller, probe.spec))
+            if full_bytes(smaller, smaller.replay.capacity, chunk_bytes) <= 0.95 * budget:
                 advice = f"Set replay.capacity={smaller.replay.capacity}"
                 if smaller.warmup_transitions != config.warmup_transitions:
                     advice += f" replay.warmup_transitions={smaller.warmup_transitions}"
@@ -113,6 +114,11 @@ def replay_budget(config: Config, probe: Probe, free_bytes: int, overhead_bytes:
             f"budget is {limit}. {advice} {other_fix}."
         )
     return budget
+
+
+def _incompressible_bytes(config: Config, spec: Spec) -> int:
+    """The most that a chunk can take. LZ4 can grow data a little."""
+    return config.chunk_frames * spec.frame_bytes * 256 // 255 + 16
 
 
 def _smaller_replays(config: Config) -> Iterator[Config]:
