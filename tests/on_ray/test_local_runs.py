@@ -124,4 +124,4 @@ def test_a_run_is_watched_and_steered_with_only_a_redis_url_and_its_name(redis, 
     assert 0 < max(path.stat().st_size for path in files) < 9 * 2**20
     assert not any(PASSWORD.encode() in path.read_bytes() for path in files)
     assert json.loads(remotely("status", "trial", "--json"))["state"] == "stopped"
-    assert "step step" not in trainer.output
+    assert trainer.output.count("\n") < 200  # the launch check's few steps, and none of the actors'

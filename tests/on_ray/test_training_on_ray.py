@@ -183,3 +183,24 @@ def test_a_nan_reward_ends_the_run_at_once_and_names_the_environment():
     ):
         train("worlds:NanReward-v0", after=150)
     assert qfleet.read_status("run").restarts == {}
+
+
+def test_lent_objects_do_not_pile_up_in_their_owner():
+    import ray
+
+    from qfleet.on_ray.lending import Lender
+
+    @ray.remote(num_cpus=0)
+    class Owner:
+        lender = Lender(returned_within=10)
+
+        def lend(self):
+            return [self.lender.lend(ray.put(b"weights"))]
+
+        def entries(self):
+            return ray._private.worker.global_worker.core_worker.get_memory_store_size()
+
+    owner = Owner.remote()
+    for _ in range(200):
+        assert ray.get(ray.get(owner.lend.remote())[0]) == b"weights"
+    assert ray.get(owner.entries.remote()) < 50

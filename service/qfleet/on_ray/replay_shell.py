@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from qfleet.on_ray.lending import Lender
 from qfleet.preflight import Plan
 from qfleet_core.records import (
     CacheState,
@@ -54,6 +55,7 @@ class ReplayShell:
         self._weights: Published | None = None
         self._turns: deque[asyncio.Future[None]] = deque()
         self._changed = asyncio.Event()
+        self._lender = Lender(returned_within=16 * plan.config.shards)
         self._files: Iterator[ReplayFile] = iter(())
         self._loop_seconds = time.thread_time()
 
@@ -96,7 +98,7 @@ class ReplayShell:
             # The first packet may be admitted, and yet still be on its way into another shard.
             if gate.may_draw and any(masses):
                 parts = [
-                    self._shards[index].draw.remote(request)
+                    self._lender.lend(self._shards[index].draw.remote(request))
                     if index
                     else self._replay.draw(request)
                     for index, request in gate.grant(masses, caches).items()

@@ -77,7 +77,9 @@ class Roster:
 
     def launch(self, role: Role, index: int, shell: type, *start_arguments: object) -> Member:
         if role not in self._classes:
-            self._classes[role] = ray.remote(**self._placement.options(role))(shell)
+            # Ray would keep a record of each of the many small calls.
+            options = self._placement.options(role) | {"enable_task_events": False}
+            self._classes[role] = ray.remote(**options)(shell)
         member = Member(role, index, self._classes[role].remote(), start_arguments)
         self.members[role, index] = member
         self.call(member, "__ray_call__", _whereabouts)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import ray
 from ray.exceptions import RayError, RayTaskError
 
+from qfleet.on_ray.lending import Lender
 from qfleet.on_ray.replay_shell import Grant, Published, Receipt
 from qfleet.on_ray.user_code import UserCode
 from qfleet.preflight import Plan
@@ -142,6 +143,7 @@ class LearnerShell:
         self._shards: list[Any] = []
         self._training: Iterator[Weights | Priorities | None] = iter(())
         self._drawing: Any = None
+        self._lender = Lender(returned_within=4096)
         self._exhausted = False
 
     def begin(self, origin: LearnerState | Weights | None) -> LearnerShift:
@@ -193,7 +195,7 @@ class LearnerShell:
         return True
 
     def _publish(self, weights: Weights) -> None:
-        self._weights = Published(weights.version, ray.put(weights))
+        self._weights = Published(weights.version, self._lender.lend(ray.put(weights)))
         if self._shards:
             self._shards[0].publish.remote(self._weights)
 
