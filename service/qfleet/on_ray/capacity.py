@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from ray.autoscaler.sdk import request_resources
 from ray.exceptions import RayError
 
 from qfleet import budget, machine
+from qfleet.on_ray import autoscaler
 from qfleet.on_ray.placement import Placement, live_nodes
 from qfleet.on_ray.roster import Member, Roster
 from qfleet.preflight import Plan
@@ -48,13 +48,13 @@ class Capacity:
     def ask(self, actors: int) -> None:
         self.wanted, self._watched_at = actors, 0.0
         if not self.placement.private:
-            request_resources(bundles=self.placement.bundles(actors))
+            autoscaler.request(self.placement.bundles(actors))
 
     def release(self) -> None:
         # A request stays in force until it is replaced, and would keep paid machines running.
         if not self.placement.private:
             with suppress(RayError):
-                request_resources(bundles=[])
+                autoscaler.request([])
 
     def watch(self, roster: Roster) -> None:
         now = time.monotonic()
@@ -66,6 +66,8 @@ class Capacity:
             late = sum(now - member.born_at > _SLOW_START_SECONDS for member in waiting)
             if late and not missing:
                 missing = f"{late} processes wait for CPUs or GPUs that no node has free."
+            if missing and self.placement.autoscaled and autoscaler.refuses():
+                missing += " That is beyond the autoscaler's limits."
         if missing and missing != self.missing:
             self._say(f"{missing} Training uses what there is, and takes more when it comes.")
         self.missing = missing

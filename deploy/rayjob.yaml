@@ -1,0 +1,62 @@
+# Push both images to your registry, name them and your bucket below, then:
+#   kubectl create serviceaccount qfleet    # and let it write to the bucket
+#   kubectl apply -f deploy/rayjob.yaml
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: qfleet-pong
+spec:
+  entrypoint: >-
+    qfleet train ALE/Pong-v5 actors.count=30 metrics.host=0.0.0.0 metrics.port=9464
+    --address=auto --out=s3://your-bucket/pong
+  runtimeEnvYAML: |
+    env_vars:
+      RAY_JOB_STOP_WAIT_TIME_S: "120"
+  backoffLimit: 5 # each retry gets a new cluster, and resumes from the bucket
+  shutdownAfterJobFinishes: true
+  ttlSecondsAfterFinished: 60
+  rayClusterSpec:
+    rayVersion: 2.61.0
+    authOptions:
+      mode: token
+    enableInTreeAutoscaling: true
+    autoscalerOptions:
+      version: v2
+      idleTimeoutSeconds: 300
+    headGroupSpec:
+      serviceType: ClusterIP
+      rayStartParams:
+        object-store-memory: "2000000000"
+      template:
+        spec:
+          serviceAccountName: qfleet
+          restartPolicy: Never
+          securityContext: &unprivileged
+            runAsNonRoot: true
+          tolerations:
+            - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+          containers:
+            - name: head
+              image: your-registry/qfleet:0.1.0-cuda
+              ports:
+                - {name: gcs-server, containerPort: 6379}
+                - {name: dashboard, containerPort: 8265}
+                - {name: qfleet, containerPort: 9464}
+              resources:
+                limits: {cpu: "8", memory: 48Gi, nvidia.com/gpu: "1"}
+    workerGroupSpecs:
+      - groupName: actors
+        replicas: 0
+        minReplicas: 0
+        maxReplicas: 16
+        rayStartParams:
+          object-store-memory: "1000000000"
+        template:
+          spec:
+            restartPolicy: Never
+            securityContext: *unprivileged
+            containers:
+              - name: worker
+                image: your-registry/qfleet:0.1.0-cpu
+                resources:
+                  limits: {cpu: "8", memory: 12Gi}

@@ -1,0 +1,71 @@
+"""`qfleet submit`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from qfleet.cli.app import Redis, app
+
+_LISTED = 30
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def _list(heading: str, entries: dict[str, str], most: int | None) -> None:
+    _say(heading)
+    for name, note in list(entries.items())[:most]:
+        _say(f"  {name}  ({note})")
+    if most and len(entries) > most:
+        _say(f"  and {len(entries) - most:,} more, which --dry-run lists")
+
+
+@app.command()
+def submit(
+    config: Annotated[str, typer.Argument(help="A preset, a YAML file or a Gymnasium id.")],
+    address: Annotated[
+        str, typer.Option(metavar="URL", help="The Jobs API, such as http://127.0.0.1:8265.")
+    ],
+    out: Annotated[
+        str, typer.Option(metavar="RUN", help="A bucket URL, or an absolute path on the head.")
+    ],
+    overrides: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as seed=1.")
+    ] = None,
+    redis: Redis = None,
+    from_run: Annotated[
+        str | None, typer.Option("--from", metavar="RUN", help="Start from this run's weights.")
+    ] = None,
+    detach: Annotated[
+        bool, typer.Option("--detach", help="Print the job's id and return.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List what would be uploaded, and send nothing.")
+    ] = False,
+) -> None:
+    """Train as a Ray job that carries this folder. The same command resumes."""
+    from qfleet import budget, jobs
+
+    job = jobs.prepare(config, overrides or [], out, redis, from_run)
+    server = None if dry_run else jobs.JobServer(address)
+    upload, most = job.upload, None if dry_run else _LISTED
+    sizes = {name: f"{size:,} bytes" for name, size in upload.sizes.items()}
+    total = budget.size(sum(upload.sizes.values()))
+    _list(f"To upload from {upload.folder}, {total} in all:", sizes, most)
+    if upload.left_out:
+        _list("Left out:", upload.left_out, most)
+    if server is None:
+        return
+    job_id = server.submit(job)
+    if detach:
+        print(job_id)
+        return
+    _say(f"Submitted {job_id}. Ctrl-C leaves it running.")
+    try:
+        code = server.follow(job_id, lambda text: print(text, end="", flush=True))
+    except KeyboardInterrupt:
+        _say(f"\nStill running. `ray job stop --address {address} {job_id}` saves and ends it.")
+        code = 130
+    raise typer.Exit(code)

@@ -1,0 +1,57 @@
+"""Asking Ray's autoscaler for machines, and reading its verdict."""
+
+import time
+from typing import Any, NamedTuple
+
+import ray
+from ray.autoscaler.sdk import request_resources
+from ray.core.generated import autoscaler_pb2
+
+_VERDICT_SECONDS = 15.0
+"""The autoscaler looks at the requests every five seconds."""
+
+
+class Bundle(NamedTuple):
+    """What one process reserves, and the labels that its node must match."""
+
+    resources: dict[str, float]
+    selector: dict[str, str]
+
+
+def _status() -> Any:
+    # What `ray status` reads. Ray's parser for it drops the infeasible requests.
+    reply = ray._private.worker.global_worker.gcs_client.get_cluster_status()
+    return autoscaler_pb2.GetClusterStatusReply.FromString(reply)
+
+
+def present() -> bool:
+    """An autoscaler can add machines. Only then do nodes have a type."""
+    return any(node.ray_node_type_name for node in _status().cluster_resource_state.node_states)
+
+
+def request(bundles: list[Bundle]) -> None:
+    """Stays in force until it is replaced."""
+    request_resources(
+        bundles=[bundle.resources for bundle in bundles],
+        bundle_label_selectors=[bundle.selector for bundle in bundles],
+    )
+
+
+def refuses() -> bool:
+    """The request that the autoscaler last looked at is beyond its limits."""
+    return bool(_status().autoscaling_state.infeasible_cluster_resource_constraints)
+
+
+def would_refuse(bundles: list[Bundle]) -> bool:
+    """Makes the request, waits for the verdict and withdraws it. Silence is no refusal."""
+    request(bundles)
+    try:
+        asked = _status().cluster_resource_state.cluster_resource_state_version
+        deadline = time.monotonic() + _VERDICT_SECONDS
+        while _status().autoscaling_state.last_seen_cluster_resource_state_version <= asked:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.2)
+        return refuses()
+    finally:
+        request([])

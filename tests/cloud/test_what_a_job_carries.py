@@ -1,0 +1,104 @@
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from qfleet import BadInputError, jobs, upload
+from servers import free_port
+
+PRIVATE_KEY = "-----BEGIN " + "PRIVATE KEY-----"
+
+
+def write(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+def prepare(config="cartpole", overrides=(), out="/runs/a", redis=None, from_run=None):
+    return jobs.prepare(config, overrides, out, redis, from_run)
+
+
+def test_code_and_data_go_while_secrets_runs_and_environments_stay():
+    sent = ["world.py", "secret_door.py", "maps/a.txt", "maps/keep.log", "tokenizer.json"]
+    secrets = ["id_rsa", "tls.key", "prod.env", "maps/Credentials.json", "auth_token"]
+    write(dict.fromkeys([*sent, *secrets], "x"))
+    write(dict.fromkeys([".env", ".aws/a", "py/pyvenv.cfg", "a/leases/1", "b.log", "big/a"], ""))
+    write({".gitignore": "*.log", ".rayignore": "big/", "maps/.gitignore": "!keep.log"})
+    write({"account.json": json.dumps({"private_key": PRIVATE_KEY}), "k.py": "AKIA" + "A" * 16})
+    Path("link.txt").symlink_to(".env")
+    os.mkfifo("pipe")
+
+    found = prepare().upload
+    found.pack(archive := Path(".job.zip"), {})
+    assert sorted(zipfile.ZipFile(archive).namelist()) == sorted(found.sizes) == sorted(sent)
+    assert found.left_out == {
+        **dict.fromkeys([*secrets, "account.json", "k.py"], "looks like a secret"),
+        **dict.fromkeys([".env", ".aws/", ".gitignore", ".rayignore", "maps/.gitignore"], "hidden"),
+        **dict.fromkeys(["b.log", "big/"], "in .gitignore or .rayignore"),
+        "py/": "a virtual environment",
+        "a/": "a run folder",
+        "link.txt": "a link",
+        "pipe": "not a plain file",
+    }
+
+
+def test_the_config_goes_even_if_ignored_and_brings_its_folder_from_elsewhere(monkeypatch):
+    write({"a/.gitignore": "local/", "a/local/c.yaml": "preset: cartpole", "a/w.py": "", "b/x": ""})
+    monkeypatch.chdir("a")
+    assert set(prepare("local/c.yaml").upload.sizes) == {"local/c.yaml", "w.py"}
+    monkeypatch.chdir("../b")
+    job = prepare("../a/local/c.yaml")
+    assert (set(job.upload.sizes), job.command[-1]) == ({"c.yaml"}, "./c.yaml")
+
+
+def test_arguments_and_the_redis_url_reach_the_trainer_as_text():
+    url, override = "redis://:pa$(touch x)ss@host", 'env.kwargs={"a": "$(touch x); \'"}'
+    job = prepare(overrides=[override], out="/runs/a b", redis=url)
+    assert "pa$" not in job.entrypoint + repr(job)
+    job.upload.pack(Path("job.zip"), {".qfleet-redis": url})
+    zipfile.ZipFile("job.zip").extractall()
+    echo = "import os, sys; print(os.environ['QFLEET_REDIS'], *sys.argv[1:], sep='\\n')"
+    write({"qfleet.py": echo})  # what `python -m qfleet` finds first
+    env = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}"}
+    lines = subprocess.check_output(job.entrypoint, shell=True, env=env, text=True).splitlines()
+    assert (lines[0], lines[-1]) == (url, override)
+    assert "/runs/a b" in lines
+    assert not Path("x").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"out": "runs/a"}, "--out runs/a would be inside"),
+        ({"from_run": "~/b"}, "--from ~/b would be inside"),
+        ({"overrides": ["actors.cuont=2"]}, "actors.count"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_sent(arguments, message):
+    with pytest.raises(BadInputError, match=message):
+        prepare(**arguments)
+
+
+def test_too_much_is_refused_and_so_is_the_home_folder(monkeypatch):
+    write({"a.txt": "x" * 6, "b.txt": "x" * 5})
+    monkeypatch.setattr(upload, "MAX_BYTES", 10)
+    with pytest.raises(BadInputError, match=r"such as a\.txt, in \.rayignore"):
+        prepare()
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    with pytest.raises(BadInputError, match="is too much"):
+        prepare()
+
+
+def test_an_address_that_is_no_jobs_api_is_refused(monkeypatch):
+    with pytest.raises(BadInputError, match="should be the cluster's Jobs API"):
+        jobs.JobServer("auto")
+    monkeypatch.setenv("RAY_ADDRESS", "http://127.0.0.1:1")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "any")
+    address = f"http://127.0.0.1:{free_port()}"
+    with pytest.raises(BadInputError, match=f"connect to Ray at address: {address}"):
+        jobs.JobServer(address)
