@@ -2,7 +2,6 @@
 name: qfleet
 
 x-qfleet: &qfleet
-  image: qfleet:0.1.0-cpu
   pull_policy: build
   build:
     context: .

@@ -2,7 +2,6 @@
 #   docker compose -f docker-compose.yml -f deploy/compose.gpu.yml up
 services:
   head:
-    image: qfleet:0.1.0-cuda
     build:
       args:
         DEVICE: cuda

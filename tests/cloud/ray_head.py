@@ -41,6 +41,8 @@ class Machine:
             **{k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "QFLEET_"))},
             **LOCAL_SWITCHES,
             "HOME": str(self.home),
+            "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "180",
+            "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "180",
             "RAY_TMPDIR": str(self.home),
             "PATH": os.pathsep.join([str(scripts), os.environ["PATH"]]),
         }
@@ -51,14 +53,17 @@ class Machine:
             self._leaders.append(subprocess.Popen(line, stdout=log, stderr=log, **options))
         return self._leaders[-1]
 
-    def output(self, name):
-        return (self.home / f"{name}.log").read_text()
+    @property
+    def all_running(self):
+        return all(leader.poll() is None for leader in self._leaders)
 
     def __enter__(self):
         return self
 
     def __exit__(self, _kind, error, _trace):
-        sessions, family = {leader.pid for leader in self._leaders}, set()
+        # The id of a leader that has ended may since have gone to a stranger.
+        own = [p for p in self._leaders if p.poll() is None or not psutil.pid_exists(p.pid)]
+        sessions, family = {leader.pid for leader in own}, set()
         for process in psutil.process_iter():
             with suppress(psutil.NoSuchProcess, ProcessLookupError):
                 if os.getsid(process.pid) in sessions:

@@ -28,13 +28,16 @@ TRAIN = [
 ]
 # A worker container's stand-in. `ray start --address` refuses a loopback-only cluster.
 WORKER = """
-import sys, time, ray
+import sys, time
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 from ray.cluster_utils import Cluster
+ports = {"min_worker_port": 0, "max_worker_port": 0, "dashboard_agent_listen_port": 0}
+head = RayParams(gcs_address=sys.argv[1])
 cluster = Cluster()
-cluster.head_node = Node(RayParams(gcs_address=sys.argv[1]), connect_only=True)
-cluster.add_node(num_cpus=2, object_store_memory=100_000_000, wait=False)
+cluster.head_node = Node(head, connect_only=True, shutdown_at_exit=False, spawn_reaper=False)
+cluster.redis_address = cluster.webui_url = None
+cluster.add_node(num_cpus=2, object_store_memory=100_000_000, wait=False, **ports)
 time.sleep(3600)
 """
 
@@ -106,7 +109,7 @@ def test_prometheus_finds_the_stacks_run_and_every_panel_has_data():
 
         def until(condition):
             def met():
-                assert head.poll() is None
+                assert machine.all_running
                 with suppress(qfleet.BadInputError):
                     return condition(status := qfleet.read_status("demo", redis=board)) and status
 

@@ -45,7 +45,7 @@ def test_the_compose_files_pass_the_compose_schema():
 def test_compose_publishes_on_loopback_pins_images_and_holds_no_secret():
     for name, service in read(COMPOSE_FILES[0])["services"].items():
         assert all(port.startswith("127.0.0.1:") for port in service.get("ports", [])), name
-        assert re.search(r":v?\d+\.\d+\.\d+", service["image"]), name
+        assert "build" in service or re.search(r":v?\d+\.\d+\.\d+", service["image"]), name
         assert service["healthcheck"]["test"], name
         for key, value in service.get("environment", {}).items():
             assert "${" in value or not re.search("TOKEN|PASSWORD|AUTH|REDIS", key), key

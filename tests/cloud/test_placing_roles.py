@@ -76,7 +76,7 @@ def slowed(tmp_path_factory):
 
 
 class Probe:
-    def node(self):
+    async def node(self):  # as the replay is, whose many call slots would otherwise be threads
         return ray.get_runtime_context().get_node_id()
 
 
@@ -119,8 +119,8 @@ def test_each_slowed_role_is_named_with_its_cure(slowed, monkeypatch):
 
 
 def test_actors_fill_the_cpu_nodes_before_the_gpu_node(slowed):
-    roles = ["learner", "replay", "actor", "actor", "actor"]
-    assert landings(load_config("cartpole"), roles) == ["GPU", "GPU", "CPU", "CPU", "GPU"]
+    roles = ["learner", "replay", "replay", "evaluator", "actor", "actor", "actor"]
+    assert landings(load_config("cartpole"), roles) == ["GPU"] * 4 + ["CPU", "CPU", "GPU"]
 
 
 def test_the_btr_presets_actors_fit_beside_the_learner_on_one_gpu(slowed):

@@ -45,7 +45,9 @@ def start_head(machine):
     gcs, api, store = free_port(), free_port(), 100_000_000
     head = {"resources": {"CPU": 1, "GPU": 1}, "node_config": {}, "max_workers": 0}
     worker = {"resources": {"CPU": 2, "object_store_memory": store}, "node_config": {}}
-    provider = {"type": "fake_multinode", "gcs_address": f"127.0.0.1:{gcs}"}
+    # As "external", since Ray's wheel lacks the defaults that this provider's own type name loads.
+    module = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
+    provider = {"type": "external", "module": module, "gcs_address": f"127.0.0.1:{gcs}"}
     flags = ("use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check")
     commands = ("initialization", "setup", "head_setup", "worker_setup", "head_start_ray")
     scaling = {

@@ -73,7 +73,8 @@ class Placement:
         )
         # Calls that wait at the gate must never fill the replay's call slots.
         slots = {"max_concurrency": 100_000} if role == "replay" else {}
-        return {"num_cpus": 0, "num_gpus": gpus, "scheduling_strategy": home, **slots}
+        # Ray puts a process that reserves nothing on a random node, whatever its soft affinity.
+        return {"num_cpus": 0, "num_gpus": gpus, "memory": 1, "scheduling_strategy": home, **slots}
 
     def bundles(self, actors: int) -> list[Bundle]:
         """All that the run reserves."""
