@@ -47,13 +47,13 @@ class Player:
 
     def reset(self, seed: int | None = None) -> None:
         observation, self.info = begin_episode(self.env, self._config.id, seed)
-        self._store(observation, ended=False)
+        self._store(observation)
 
     def step(self, action: int) -> tuple[float, bool, bool]:
         """The reward, and whether the episode terminated or was truncated."""
         observation, reward, terminated, truncated, info = self.env.step(action)
         self.info = info if type(info) is dict else _info(info, self._config.id)
-        self._store(observation, terminated or truncated)
+        self._store(observation, terminated, truncated)
         try:
             number = float(reward if isinstance(reward, float | int) else np.asarray(reward).item())
         except (TypeError, ValueError):
@@ -61,16 +61,18 @@ class Player:
             raise EnvFaultError(self._config.id, fault) from None
         return number, bool(terminated), bool(truncated)
 
-    def _store(self, observation: Any, ended: bool) -> None:
+    def _store(self, observation: Any, terminated: bool = False, truncated: bool = False) -> None:
         mask = self.info.get("action_mask") if self._config.use_action_mask else None
         try:
             playable = self._encoder.write(self._frames, self._row, observation, mask)
         except MisfitError as error:
+            if terminated:  # nothing is learned from this observation, so the last one will do
+                return
             raise EnvFaultError(self._config.id, str(error)) from None
         if mask is not None and not self._spec.masked:
             fault = "it gives an action_mask now, and gave none at the start. Give one from reset"
             raise EnvFaultError(self._config.id, fault)
-        if not (playable or ended):
+        if not (playable or terminated or truncated):
             fault = "its action_mask allows no action, but the episode has not ended"
             raise EnvFaultError(self._config.id, fault)
 

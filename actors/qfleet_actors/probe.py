@@ -113,7 +113,7 @@ def _contract(env_id: str) -> Iterator[None]:
 
 def _leaves(space: spaces.Space[Any], path: tuple[str | int, ...], env_id: str) -> Iterator[Leaf]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        inner = space.spaces
+        inner: Any = space.spaces
         keys: list[Any] = (
             sorted(inner, key=str) if isinstance(inner, dict) else [*range(len(inner))]
         )

@@ -88,7 +88,10 @@ class Untidy(World):
 
     def observe(self):
         self.buffer[0] = self.steps
-        return self.buffer
+        return None if self.fault in ("end", "cut") and self.steps == 3 else self.buffer
+
+    def play(self, action):
+        return 1.0, self.fault == "end" and self.steps == 3
 
     def info(self):
         masks = {"stuck": [0, 0], "indices": [1], "late": [1, 1] if self.steps == 2 else None}
@@ -102,6 +105,12 @@ class Untidy(World):
         return super().step(action)[: 4 if self.fault == "old-step" else 5]
 
 
+def test_the_observation_after_termination_may_be_anything():
+    stored, scores = play("Untidy-v0", 20, fault="end")
+    assert set(scores) == {3}
+    assert {each.discount for each in stored if each.stack.item() == 2} == {0}
+
+
 def test_a_reused_observation_buffer_is_copied():
     stored, _ = play("Untidy-v0", 20)
     assert {(e.stack.item(), e.next_stack.item()) for e in stored} == {(0, 1), (1, 2), (2, 3)}
@@ -113,6 +122,7 @@ def test_a_reused_observation_buffer_is_copied():
         ("stuck", "allows no action, but the episode has not ended"),
         ("indices", "a 0 or a 1 for each of the 2 actions"),
         ("late", "Give one from reset"),
+        ("cut", "observation should be numbers, and is None"),
         ("old-reset", r"reset should return \(observation, info\)"),
         ("old-step", "the old Gym API"),
     ],
