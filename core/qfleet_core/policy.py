@@ -76,8 +76,12 @@ class Policy:
                 history.stacks[:] = self._history.stacks
                 history.push(frames, first=np.zeros(1, bool))
         except MisfitError as error:
+            leaf = spec.leaves[0]
+            stacked = (spec.stack, *leaf.shape)
+            stacks = f" It takes shape {leaf.shape}, or a stack of shape {stacked}."
             raise BadInputError(
-                f"This policy for {self.info.env.id} cannot take the observation: {error}. "
+                f"This policy for {self.info.env.id} cannot take the observation: {error}."
+                f"{stacks if spec.stack > 1 and not leaf.path else ''} "
                 "qfleet.make_env(run) gives the environment as it was trained on."
             ) from None
         if not np.isfinite(encoding.floats(spec, history.stacks)).all():
