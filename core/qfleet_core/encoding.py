@@ -67,8 +67,9 @@ class Encoder:
         elif leaf.dtype == "uint8" and values.dtype.char not in "B?":
             wrong = (values < 0) | (values > np.int64(255)) | (values != values.round())
             if wrong.any():
+                first = f"{values[wrong].flat[0]:g}".replace("nan", "NaN")
                 raise MisfitError(
-                    f"{leaf.name} holds {values[wrong].flat[0]:g}, but its space is whole numbers "
+                    f"{leaf.name} holds {first}, but its space is whole numbers "
                     "from 0 to 255. qfleet scales them itself"
                 )
         return values
