@@ -42,8 +42,8 @@ def bare_rate(config, seconds: float) -> float:
     """Steps a second of the emulator and the network alone, on stacks that never change."""
     spec, count = preflight.check_env(config).spec, config.actors.envs_per_actor
     q, rng = Inference(QNetwork(config.network, spec)), np.random.default_rng(0)
-    with closing(make_envs(config.env, count)) as envs:
-        frames, _ = envs.reset(seed=0)
+    with closing(make_envs(config.env, spec, count)) as envs:
+        frames, _ = envs.reset(seed=list(range(count)))
         stacks = np.repeat(frames[:, None], spec.stack, 1)
         steps, started = 0, time.perf_counter()
         while (elapsed := time.perf_counter() - started) < seconds:
