@@ -154,9 +154,8 @@ class Tally:
 
     def _rates(self, train_seconds: float) -> dict[str, Any]:
         """What changed over the window, for each second of it."""
-        counts = (self.env_steps, self._fields["samples"])
         busy = (self._busy["learner"], self._busy["actor"], tuple(self._shard_seconds))
-        now = _Mark(train_seconds, *counts, *busy)
+        now = _Mark(train_seconds, self.env_steps, self._fields["samples"], *busy)
         if not self.started:
             self._marks.clear()
         self._marks.append(now)

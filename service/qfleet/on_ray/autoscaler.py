@@ -3,9 +3,9 @@
 import time
 from typing import Any, NamedTuple
 
-import ray
 from ray.autoscaler.sdk import request_resources
 from ray.core.generated import autoscaler_pb2
+from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
 _VERDICT_SECONDS = 15.0
 """The autoscaler looks at the requests every five seconds."""
@@ -20,8 +20,8 @@ class Bundle(NamedTuple):
 
 def _status() -> Any:
     # What `ray status` reads. Ray's parser for it drops the infeasible requests.
-    reply = ray._private.worker.global_worker.gcs_client.get_cluster_status()
-    return autoscaler_pb2.GetClusterStatusReply.FromString(reply)
+    reply = internal_kv_get_gcs_client().get_cluster_status()
+    return autoscaler_pb2.GetClusterStatusReply.FromString(reply)  # type: ignore[attr-defined]
 
 
 def present() -> bool:
