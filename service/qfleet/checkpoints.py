@@ -7,6 +7,7 @@ between checkpoints, and go when no kept manifest names them.
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -171,6 +172,12 @@ class Checkpoints:
         return ShardFiles(segments=segments, state=state)
 
     def _collect(self) -> None:
+        with suppress(OSError):  # the next checkpoint tries again
+            for name in self._garbage():
+                self._folder.delete(name)
+
+    def _garbage(self) -> list[str]:
+        """Manifests come first, so that none outlives its files."""
         needed = {name for manifest in self._kept for name in manifest.names}
         later_epochs = f"{self._epoch + 1:06d}"
         unneeded = [
@@ -179,8 +186,7 @@ class Checkpoints:
             for name in self._folder.storage.names(folder)
             if name[:6].isdigit() and name < later_epochs and f"{folder}/{name}" not in needed
         ]
-        for name in sorted(unneeded, key=lambda name: _MANIFEST not in name):
-            self._folder.delete(name)
+        return sorted(unneeded, key=lambda name: _MANIFEST not in name)
 
     def _newest(self, files: Callable[[Manifest], list[str]]) -> Manifest | None:
         for manifest in reversed(self._kept):

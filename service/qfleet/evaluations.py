@@ -12,7 +12,8 @@ class Evaluations:
 
     def __init__(self, plan: Plan, progress: Progress, best: SavedPolicy | None) -> None:
         self._plan, self.best = plan, best
-        self.next_env_steps = progress.next_evaluation_env_steps or plan.config.eval.every_env_steps
+        after_a_gap = progress.env_steps + plan.config.eval.every_env_steps
+        self.next_env_steps = min(progress.next_evaluation_env_steps or after_a_gap, after_a_gap)
         self._begun = progress.evaluations
         self._under_way: tuple[Weights, int] | None = None
 

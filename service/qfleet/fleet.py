@@ -56,6 +56,10 @@ class Fleet(Protocol):
         """The learner and the replay are up: neither is starting or being restored."""
 
     @property
+    def has_model(self) -> bool:
+        """The learner is up, whatever the replay is doing."""
+
+    @property
     def exhausted(self) -> bool:
         """`stop.env_steps` is reached, and all that it earned has been trained."""
 

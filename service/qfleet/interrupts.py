@@ -1,11 +1,11 @@
-"""Turning SIGINT and SIGTERM into a request to stop, so that the run can be saved first."""
+"""Turning SIGINT, SIGTERM and SIGHUP into a request to stop, so that the run is saved first."""
 
 import signal
 import threading
 from types import FrameType
 from typing import Self
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Interrupts:
@@ -15,6 +15,8 @@ class Interrupts:
         self.received: signal.Signals | None = None
         on_main = threading.current_thread() is threading.main_thread()
         self._previous = {number: signal.getsignal(number) for number in _SIGNALS if on_main}
+        if self._previous.get(signal.SIGHUP) == signal.SIG_IGN:  # as under nohup
+            del self._previous[signal.SIGHUP]
 
     def __enter__(self) -> Self:
         return self

@@ -39,17 +39,17 @@ class Launcher:
         memory = int(place(config, nodes).home.resources.get("memory", 0))
         return preflight.plan_cluster(config, found, memory, int(total(nodes, "CPU")))
 
-    def fleet(
-        self, plan: Plan, origin: Origin, saver: Saver, say: Callable[[str], None], actors: int
-    ) -> Fleet:
+    def fleet(self, plan: Plan, origin: Origin, saver: Saver, say: Callable[[str], None]) -> Fleet:
         if self._serial:
             from qfleet.serial import SerialFleet
 
-            return SerialFleet(plan, origin, saver.checkpoints, actors)
+            return SerialFleet(plan, origin, saver.checkpoints)
         if not self._joins:
             store_bytes = min(_OBJECT_STORE_BYTES, machine.free_memory_bytes() // 4)
             self._stack.enter_context(session.private_ray(plan.cores, store_bytes))
+        # The saver calls Ray, and a call after shutdown would start a new one, with its defaults.
+        self._stack.callback(saver.close)
         from qfleet.on_ray.fleet import RayFleet
         from qfleet.on_ray.placement import live_nodes, place
 
-        return RayFleet(plan, origin, place(plan.config, live_nodes()), saver, say, actors)
+        return RayFleet(plan, origin, place(plan.config, live_nodes()), saver, say)

@@ -57,12 +57,18 @@ class Saver:
     ) -> None:
         replay = snapshot.replay and [self._until_abandoned(files) for files in snapshot.replay]
         try:
-            self.checkpoints.save(progress, Model(snapshot.learner(), best), replay)
+            model = Model(snapshot.learner(), best)
+            try:
+                self.checkpoints.save(progress, model, replay)
+            except (OSError, RoleLostError):
+                if replay:  # the model need not share the replay's fate
+                    self.checkpoints.save(progress, model, None)
+                raise
         except _AbandonedError:
             pass
         except (OSError, RoleLostError) as error:
             if self.failure is None:
-                self._say(f"A checkpoint could not be written, so the last one stands: {error}")
+                self._say(f"A checkpoint could not be written whole: {error}")
             self.failure = str(error)
         else:
             self.saved_at, self.failure = captured, None

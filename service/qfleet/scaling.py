@@ -36,7 +36,10 @@ class AutoScaler:
         if status.train_seconds - self._steady_since < SETTLE_SECONDS:
             return status.actors_wanted
         count = balanced_count(status.actors, status.actors_busy, status.learner_busy)
-        return min(self._most, max(self._least, count))
+        count = min(self._most, max(self._least, count))
+        if count != status.actors_wanted:
+            self._steady_since = status.train_seconds
+        return count
 
     def stay_below(self, actors: int) -> None:
         """Learns that this many cannot be run."""

@@ -29,10 +29,10 @@ _FREE_EVALUATION_STEPS = 300_000
 class SerialFleet:
     """Actors take turns to make a packet, and after each the learner spends all its credit."""
 
-    ready = True
+    ready = has_model = True
     missing = None
 
-    def __init__(self, plan: Plan, origin: Origin, checkpoints: Checkpoints, actors: int) -> None:
+    def __init__(self, plan: Plan, origin: Origin, checkpoints: Checkpoints) -> None:
         config, spec = plan.config, plan.spec
         self._seed = config.seed
         self._caller_threads = torch.get_num_threads()
@@ -48,9 +48,8 @@ class SerialFleet:
             self.gate.resume(manifest.progress.env_steps, stored, manifest.progress.sampler_state)
         elif origin.weights:
             self.learner.adopt(origin.weights)
-        self.actors = [Actor(config, spec, index, (origin.epoch,)) for index in range(actors)]
-        for index, actor in enumerate(self.actors):
-            actor.explorer.place(index, actors)
+        indices = range(config.actors.first_count)
+        self.actors = [Actor(config, spec, index, (origin.epoch,)) for index in indices]
         self._evaluator = Evaluator(plan.policy_info(), device=config.actors.device)
         self._publish(self.learner.weights())
         self._training: Iterator[bool] = self._turns()

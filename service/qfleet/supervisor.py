@@ -26,6 +26,7 @@ Callback = Callable[[Status], bool | None]
 
 _SHOW_EVERY_SECONDS = 1.0
 _LATEST_EVERY_SECONDS = 10.0
+_RESTORE_PATIENCE_SECONDS = 120.0
 
 
 @dataclass(frozen=True)
@@ -63,18 +64,27 @@ class Supervisor:
 
     def run(self) -> Status:
         try:
+            if self._scaled and (refusal := self._scale(self._scaled)):
+                self._around.bulletin.say(f"Not scaling back to {self._scaled} actors. {refusal}")
+                self._scaled = None
             while not (ending := self._ending()):
                 self._advance()
                 self._evaluations.begin_if_due(self._fleet, self._tally.env_steps)
                 self._obey()
                 self._keep_up()
-            self._end()
-        except BaseException as error:
+            if self._tally.started or ending[0] == "finished":
+                self._end()
+        except KeyboardInterrupt:
+            self._show("stopped", "interrupted twice, before the last checkpoint was complete")
+            raise
+        except Exception as error:
             # Diverged numbers must not replace good ones; after any other failure, keep the work.
-            if isinstance(error, Exception) and not isinstance(error, DivergedError):
+            if not isinstance(error, DivergedError):
                 with suppress(Exception):
-                    self._halt_and_save(model_first=True)
+                    self._halt_and_save(hurried=True)
             self._show("failed", str(error) or type(error).__name__)
+            if isinstance(error, OSError | BadInputError):  # too late to be the input's fault
+                raise TrainingError(str(error)) from error
             raise
         # An interrupt during the last evaluation leaves that to the next `train`.
         self._show(*(self._interruption() or ending))
@@ -89,8 +99,6 @@ class Supervisor:
             return interruption
         if self._asked_to_stop:
             return "stopped", self._asked_to_stop
-        if not self._fleet.ready:
-            return None
         stop = self._config.stop
         # The step limit counts once the learner has trained on all that those steps earned.
         steps = (stop.env_steps or 0) if self._fleet.exhausted else 0
@@ -167,36 +175,50 @@ class Supervisor:
         saver.save(self._fleet.snapshot(saved_keys if replay else None), progress, evaluations.best)
 
     def _save_now(self, replay: bool) -> None:
-        if self._fleet.ready:
-            self._save(replay)
+        if self._fleet.has_model:
+            self._save(replay and self._fleet.ready)
             self._await_saver()
 
     def _await_saver(self) -> None:
         while not self._around.saver.idle:
             self._advance()
 
-    def _halt_and_save(self, model_first: bool) -> Weights | None:
+    def _await_restore(self) -> None:
+        deadline = time.monotonic() + _RESTORE_PATIENCE_SECONDS
+        while not (self._fleet.ready or self._interruption() or time.monotonic() > deadline):
+            self._advance()
+
+    def _halt_and_save(self, hurried: bool) -> Weights | None:
+        """Saves what is there. In a hurry the model goes first, and no restore is waited for."""
         self._around.lease.check()
         self._around.saver.abandon()
         self._absorb(self._fleet.halt())
-        if not self._fleet.ready:
+        if not hurried:
+            self._await_restore()
+        if not self._fleet.has_model:
+            self._around.bulletin.say("The learner is down, so the last checkpoint stands.")
             return None
         weights = self._keep_latest()
         self._await_saver()
-        if model_first:  # whoever sent the signal may not wait for the replay
+        if hurried and self._fleet.ready:
             self._save_now(replay=False)
         self._save_now(replay=True)
         return weights
 
     def _end(self) -> None:
-        weights = self._halt_and_save(model_first=self._interruption() is not None)
-        if weights and not self._interruption():
+        saver = self._around.saver
+        weights = self._halt_and_save(hurried=self._interruption() is not None)
+        if not self._interruption():
+            self._await_restore()
+            if not (weights := weights or self._keep_latest()):
+                raise TrainingError("The run had to end while its learner was down.")
             self._evaluations.begin(self._fleet, weights, self._tally.env_steps)
             while self._evaluations.busy and not self._interruption():
                 self._advance()
-            self._save_now(replay=self._around.saver.failure is not None)
-        if weights and (failure := self._around.saver.failure):
-            raise TrainingError(f"The last checkpoint could not be written: {failure}")
+            self._await_restore()
+            self._save_now(replay=saver.failure is not None)
+        if weights and saver.failure:
+            raise TrainingError(f"The last checkpoint could not be written: {saver.failure}")
 
     def _show(self, state: State, reason: str | None = None) -> None:
         self._shown_at = time.monotonic()

@@ -94,7 +94,7 @@ def train(
             train_seconds=counters.train_seconds,
             dollars=counters.dollars if settings.cost.priced else None,
             restored_updates=updates if manifest else None,
-            actors_wanted=counters.scaled_actors or settings.actors.first_count,
+            actors_wanted=settings.actors.first_count,
             replay_budget_bytes=plan.replay_budget_bytes,
             metrics_url=metrics_url,
             epoch=lease.epoch,
@@ -105,7 +105,7 @@ def train(
         interrupts.hold()
         try:
             origin = Origin(lease.epoch, manifest, borrowed)
-            fleet = launcher.fleet(plan, origin, saver, bulletin.say, status.actors_wanted)
+            fleet = launcher.fleet(plan, origin, saver, bulletin.say)
         except BaseException as error:
             bulletin.show(status.model_copy(update={"state": "failed", "reason": str(error)}))
             raise
@@ -142,9 +142,9 @@ def _take_run(
     if redis_url is not None:
         from qfleet.boards.redis import RedisBoard
 
-        redis_board = RedisBoard(redis_url, folder.name)
+        redis_board = RedisBoard(redis_url, str(folder))
         try:
-            redis_board.claim(str(folder))
+            redis_board.claim(str(folder), resuming)
         except OSError as error:
             if not resuming:  # a wrong URL, most likely; a restarted job must outlive an outage
                 raise BadInputError(f"--redis cannot be used. {error}") from None

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import qfleet
 from odd_learners import Dictator, SlowLearner
 from qfleet.boards import Command, open_board
+from qfleet.checkpoints import Checkpoints
 from qfleet.on_ray import fleet
 from qfleet.on_ray.session import private_ray
 from qfleet.run_folder import RunFolder
@@ -181,8 +183,33 @@ def test_a_nan_reward_ends_the_run_at_once_and_names_the_environment():
     with pytest.raises(
         qfleet.TrainingError, match="NanReward-v0 returned a NaN or infinite reward"
     ):
-        train("worlds:NanReward-v0", after=150)
+        train("worlds:NanReward-v0", {"actors.count": 3, "eval.every_env_steps": 10**9}, after=150)
     assert qfleet.read_status("run").restarts == {}
+    assert list(Path("run/checkpoints").glob("*manifest*"))
+
+
+def test_a_run_that_is_stopped_while_its_replay_is_down_still_saves_and_evaluates():
+    def script():
+        status = yield from until(lambda status: status.updates)
+        os.kill(pids(status, "replay")[0], signal.SIGKILL)
+
+    status = train("worlds:Constant-v0", {"eval.every_env_steps": 10**9}, script)
+    assert (status.state, status.evaluations) == ("stopped", 1)
+    assert Checkpoints(RunFolder("run"), 9, 3, print).open().updates == status.updates > 0
+
+
+def test_a_learner_that_keeps_dying_before_any_checkpoint_ends_the_run():
+    def script():
+        killed = []
+        while True:
+            status = yield from until(
+                lambda s: s.updates and pids(s, "learner") not in ([], killed)
+            )
+            os.kill((killed := pids(status, "learner"))[0], signal.SIGKILL)
+
+    settings = {"supervision.max_tries": 2, "checkpoint.every_seconds": 1000}
+    with pytest.raises(qfleet.TrainingError, match="learner failed 2 times"):
+        train("worlds:Constant-v0", settings, script)
 
 
 def test_lent_objects_do_not_pile_up_in_their_owner():

@@ -83,9 +83,20 @@ def test_a_run_that_fell_silent_is_lost_but_a_finished_one_is_not(opener):
 def test_two_live_runs_cannot_share_a_name(redis):
     board = open_board("a", redis.url)
     board.post_status(running(run="/one/a"))
-    board.claim("/one/a")
+    board.post_policy("best", policy(1))
+    board.claim("/one/a", resuming=True)
+    assert board.has_policy("best")
     with pytest.raises(qfleet.BadInputError, match="/one/a"):
-        board.claim("/other/a")
+        board.claim("/other/a", resuming=False)
+
+
+def test_a_new_run_clears_its_name_and_seeds_of_two_experiments_do_not_clash(redis):
+    one, other = (open_board(f"/runs/{name}/seed-0", redis.url) for name in ("one", "other"))
+    for board in (one, other):
+        board.post_policy("best", policy(1))
+    one.claim("/runs/one/seed-0", resuming=False)
+    assert not one.has_policy("best")
+    assert open_board("other-seed-0", redis.url).has_policy("best")
 
 
 def test_no_error_shows_the_password(redis, command):

@@ -46,7 +46,13 @@ def everything(fleet):
     for index, shard in enumerate(fleet.shards):
         store = shard.store
         transitions = store.get(np.array(store.keys, int)).tobytes()
-        state[index] = (store.keys, transitions, store.chunks.copy(), shard.report())
+        state[index] = (
+            store.keys,
+            transitions,
+            store.chunks.copy(),
+            store.chunk_bytes,
+            shard.stale_priorities,
+        )
         state[index, "tree"] = shard.priorities.tree._nodes.tobytes()
     return state
 
@@ -226,3 +232,23 @@ def test_from_starts_a_new_run_with_another_runs_weights():
         np.testing.assert_array_equal(tensors[f"target.{name}"], tensor)
     with pytest.raises(qfleet.BadInputError, match=r"network\.hidden"):
         train(100, "other", {"network.hidden": [8]}, from_run="donor")
+
+
+def test_the_model_is_saved_even_if_the_replay_cannot_be(monkeypatch):
+    first, write = train(400), Storage.write
+
+    def failing(self, name, data, **options):
+        if name.startswith("replay/"):
+            raise OSError(errno.EIO, "Input/output error")
+        write(self, name, data, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Storage, "write", failing)
+        with pytest.raises(qfleet.TrainingError, match="Input/output"):
+            train(800)
+    assert train(900).restored_updates == first.updates + 400 * 4 // 32
+
+
+def test_a_shorter_gap_between_evaluations_counts_at_once_on_resume():
+    first = train(400, changes={"eval.every_env_steps": 10**6})
+    assert train(1400).evaluations >= first.evaluations + 4

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -64,3 +65,20 @@ def test_serial_training_imports_neither_ray_nor_redis():
         "print(qfleet.train('cartpole', ['stop.env_steps=600'], serial=True).env_steps)"
     )
     assert run(sys.executable, "-c", script) == "600\n"
+
+
+def test_the_three_examples_work_from_the_wheel(from_wheel):
+    shutil.copytree(ROOT / "examples", "examples")
+    qfleet = from_wheel / "qfleet"
+    run(
+        qfleet, "train", "examples/own_environment/config.yaml", "learner.threads=1", "--out", "env"
+    )
+    run(qfleet, "train", "examples/own_network/config.yaml", "--serial", "--out", "net")
+    run(qfleet, "export", "net", "--out", "net.onnx")
+    served = run(from_wheel / "python", "examples/export_and_serve/serve.py", "net.onnx")
+    shutil.rmtree("examples")
+    print(served)
+    assert json.loads(run(qfleet, "status", "env", "--json"))["reason"].startswith(
+        "reached stop.score"
+    )
+    assert json.loads(run(qfleet, "eval", "net", "--json"))["mean"] >= 475

@@ -1,9 +1,11 @@
 import pytest
 
 import qfleet
+from qfleet.config_source import load_config
 from qfleet.run_folder import RunFolder
-from qfleet.scaling import balanced_count
+from qfleet.scaling import AutoScaler, balanced_count
 from qfleet.serial import SerialFleet
+from qfleet.status import Status
 from qfleet_core.records import Evaluation
 
 
@@ -64,3 +66,11 @@ def test_an_endless_episode_is_capped_and_labelled():
     settings = {"stop.env_steps": 100, "eval": {"episodes": 3, "max_episode_steps": 40}}
     status = qfleet.train("worlds:Endless-v0", settings, serial=True, progress=False)
     assert (status.eval_score, status.last_eval_capped) == (40, 3)
+
+
+def test_auto_waits_for_fresh_readings_after_each_change():
+    scaler, actors = AutoScaler(load_config("cartpole", ["actors.count=auto"]), cores=64), 16
+    for second in range(12, 20):
+        fields = {"actors": actors, "actors_wanted": actors, "train_seconds": second, "updates": 1}
+        actors = scaler.wanted(Status(run="", env_id="", actors_busy=0.5, learner_busy=1, **fields))
+    assert actors == 10

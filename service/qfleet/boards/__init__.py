@@ -14,4 +14,4 @@ def open_board(run: Location, redis_url: str | None = None) -> Board:
         return FolderBoard(RunFolder(run))
     from qfleet.boards.redis import RedisBoard
 
-    return RedisBoard(redis_url, str(run).rstrip("/").rpartition("/")[2])
+    return RedisBoard(redis_url, str(run))

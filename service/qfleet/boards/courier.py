@@ -30,7 +30,7 @@ class Courier:
         self._policies: dict[Which, SavedPolicy] = {}
         self._delivered: dict[Which, SavedPolicy] = {}
         self.commands: deque[Command] = deque()
-        self.failure: OSError | None = None
+        self.failure: Exception | None = None
         """Why the last round failed, if it did."""
         self._wake, self._closing = threading.Event(), False
         self._thread = threading.Thread(target=self._run, name="qfleet-board", daemon=True)
@@ -50,6 +50,8 @@ class Courier:
         self._closing = True
         self._wake.set()
         self._thread.join(timeout=120)
+        if self._thread.is_alive():
+            self.failure = TimeoutError("no answer in two minutes")
 
     def _run(self) -> None:
         last_round = False
@@ -62,7 +64,7 @@ class Courier:
                 self._round()
             except LeaseLostError:
                 return
-            except OSError as error:
+            except Exception as error:
                 if self.failure is None:
                     self._say(f"Cannot update {self._board}, and will keep trying: {error}")
                 self.failure = error
@@ -73,17 +75,26 @@ class Courier:
 
     def _round(self) -> None:
         # Read first, so that a final status is never posted ahead of the final policies.
-        board, status = self._board, self._status
+        status = self._status
+        try:
+            self._deliver_policies()
+            self._record()
+        finally:  # a disk too full for those may still take these
+            if status:
+                # Stamped here, so that the run looks alive while the supervisor is busy.
+                self._board.post_status(status.model_copy(update={"time": time.time()}))
+            epoch = self._lease.epoch
+            self.commands += (each for each in self._board.take_commands() if each.epoch == epoch)
+
+    def _deliver_policies(self) -> None:
         for which, policy in list(self._policies.items()):
             # A Redis that restarts comes back empty.
-            if self._delivered.get(which) is not policy or not board.has_policy(which):
-                board.post_policy(which, policy)
+            if self._delivered.get(which) is not policy or not self._board.has_policy(which):
+                self._board.post_policy(which, policy)
                 self._delivered[which] = policy
+
+    def _record(self) -> None:
         if self._history:
             while self._unrecorded:
                 self._history.add(self._unrecorded.popleft())
             self._history.flush()
-        if status:
-            # Stamped here, so that the run looks alive while the supervisor is busy.
-            board.post_status(status.model_copy(update={"time": time.time()}))
-        self.commands += (c for c in board.take_commands() if c.epoch == self._lease.epoch)

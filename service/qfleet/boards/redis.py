@@ -1,5 +1,6 @@
 """Redis as a board, which any machine can reach with a URL and the run's name."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -59,19 +60,23 @@ class RedisServer:
 
 
 class RedisBoard:
-    def __init__(self, url: str, name: str) -> None:
+    """`run` is the run's name, or its folder, whose last part is its name."""
+
+    def __init__(self, url: str, run: str) -> None:
+        # Every experiment under --seeds has a seed-0, so those take their parent's name too.
+        name = re.sub(r"/(seed-\d+)$", r"-\1", run.rstrip("/")).rpartition("/")[2]
         self.server, self._name = RedisServer(url), name
         self._policies, self._commands = f"qfleet:policies:{name}", f"qfleet:commands:{name}"
 
     def __str__(self) -> str:
         return f"{self._name} in {self.server}"
 
-    def claim(self, run: str) -> None:
+    def claim(self, run: str, resuming: bool) -> None:
         """Takes the name for the run in folder `run`, unless another live run has it."""
         other = self.server.runs().get(self._name)
-        if other is None or other.run == run:
+        if resuming and (other is None or other.run == run):
             return
-        if other.live:
+        if other and other.live and other.run != run:
             raise BadInputError(
                 f"{self.server} already has a live run named {self._name}, in {other.run}. "
                 "Give --out another last part."

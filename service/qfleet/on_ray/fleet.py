@@ -39,13 +39,12 @@ class RayFleet:
         placement: Placement,
         saver: Saver,
         say: Callable[[str], None],
-        actors: int,
     ) -> None:
         self._plan, self._config, self._origin = plan, plan.config, origin
         self._saver, self._say = saver, say
         self._roster = Roster(placement, plan.config.supervision)
         self._capacity = Capacity(plan, placement, say)
-        self._capacity.ask(actors)
+        self._capacity.ask(plan.config.actors.first_count)
         self._code = UserCode.of(plan)
         self._lives = itertools.count()
         progress = origin.manifest and origin.manifest.progress
@@ -71,6 +70,10 @@ class RayFleet:
         return self._launched and self._connected
 
     @property
+    def has_model(self) -> bool:
+        return self._launched and self._weights is not None
+
+    @property
     def missing(self) -> str | None:
         return self._capacity.missing
 
@@ -82,9 +85,8 @@ class RayFleet:
 
     def advance(self) -> list[Report]:
         self._fill_places()
-        if not self._halted:
-            self._open_replay()
-            self._begin_learner()
+        self._open_replay()
+        self._begin_learner()
         self._hand_out_shifts()
         self._collect(0.01 if self._halted or not self._launched else 0.1)
         self._capacity.watch(self._roster)
@@ -105,22 +107,33 @@ class RayFleet:
 
     def evaluate(self, weights: Weights, number: int) -> None:
         self._task, self._task_is_with = (weights, number), None
+        self._roster.excused.discard("evaluator")
 
     def scale(self, actors: int) -> None:
         self._capacity.check(actors)
         self._capacity.ask(actors)
 
     def snapshot(self, saved_keys: Sequence[int] | None) -> Snapshot:
-        return transfers.snapshot(self._roster.of("learner")[0].handle, self._shards, saved_keys)
+        (learner,), shards = self._roster.of("learner"), self._roster.of("replay")
+        taken = transfers.snapshot(learner.handle, self._shards, saved_keys)
+
+        def state() -> LearnerState:
+            fetched = taken.learner()
+            # Until then a death rolls the run back, and enough of them in a row must end it.
+            for member in (learner, *shards):
+                member.proven = True
+            return fetched
+
+        return Snapshot(state, taken.replay)
 
     def halt(self) -> list[Report]:
         self._halted, self._task = True, None
-        for role, method in (("learner", "publish"), ("replay", "report")):
-            for member in self._roster.of(role):  # type: ignore[arg-type]
-                self._await(member)
-                if self.ready:
-                    self._roster.call(member, method)
-                    self._await(member)
+        # What they meet in their last shifts must not stand in the way of the last checkpoint.
+        self._roster.excused |= {"actor", "evaluator"}
+        if self.has_model:
+            self._ask_last(self._roster.of("learner")[0], "publish")
+        for member in self._roster.of("replay") if self._shards else ():
+            self._ask_last(member, "report")
         reports, self._reports = self._reports, []
         return reports
 
@@ -139,21 +152,25 @@ class RayFleet:
     def _connected(self) -> bool:
         return bool(self._shards) and self._weights is not None
 
-    def _await(self, member: Member) -> None:
-        while self.ready and member.call:
+    def _ask_last(self, member: Member, method: str) -> None:
+        while member.call and member in self._roster:
+            self._collect(0.01)
+        if member in self._roster:
+            self._roster.call(member, method)
+        while member.call and member in self._roster:
             self._collect(0.01)
 
     def _fill_places(self) -> None:
         roster, plan, wanted = self._roster, self._plan, self._capacity.wanted
         if ("evaluator", 0) not in roster.members and (self._task or not self._halted):
             roster.launch("evaluator", 0, EvaluatorShell, plan, self._code)
-        if self._halted:
-            return
         if ("learner", 0) not in roster.members:
             roster.launch("learner", 0, LearnerShell, plan, self._code)
         for index in range(self._config.shards):
             if ("replay", index) not in roster.members:
                 roster.launch("replay", index, ReplayShell, plan, index)
+        if self._halted:
+            return
         actors = roster.of("actor")
         # Those that still wait for room are the first to go.
         for actor in sorted(actors, key=lambda each: (not each.where, each.index))[wanted:]:
@@ -181,8 +198,8 @@ class RayFleet:
             return transfers.open_replay(shards, gate, checkpoints, manifest)
 
         self._opening = self._opening or self._saver.submit(restore)
-        if not self._opening.done() or isinstance(self._opening.exception(), RoleLostError):
-            return  # the roster will find the shard that died
+        if not self._succeeded(self._opening, members[0]):
+            return
         manifest, self._shards, self._opening = self._opening.result(), shards, None
         if lost and manifest and manifest.shards:
             self._reports.append(Restored(manifest.updates))
@@ -200,7 +217,7 @@ class RayFleet:
             return checkpoints.model(manifest).learner if manifest else None
 
         self._loading = self._loading or self._saver.submit(load)
-        if not self._loading.done():
+        if not self._succeeded(self._loading, learner):
             return
         state, self._loading = self._loading.result(), None
         self._roster.call(learner, "begin", state or self._origin.weights)
@@ -211,6 +228,13 @@ class RayFleet:
             self._say(f"Restored the learner from the checkpoint at update {state.updates:,}.")
         elif lost:
             self._say("The learner has no checkpoint yet, so it starts afresh.")
+
+    def _succeeded(self, restore: Future[Any], member: Member) -> bool:
+        """Whether a restore is over. One that fails counts against its role, which starts again."""
+        if restore.done() and isinstance(error := restore.exception(), RoleLostError | OSError):
+            self._replace(member, self._roster.fail(member, f"could not be restored: {error}"))
+            return False
+        return restore.done()
 
     def _hand_out_shifts(self) -> None:
         roster, now = self._roster, time.monotonic()
@@ -233,7 +257,7 @@ class RayFleet:
                 task = None if self._task_is_with is member else self._task
                 self._task_is_with = member
                 roster.call(member, "work", _SHIFT_SECONDS, task)
-            elif member.role == "replay" and self._shards and not self._halted:
+            elif member.role == "replay" and self._shards:
                 if now - member.called_at > _SHIFT_SECONDS / 2:
                     roster.call(member, "report")
             elif now - member.called_at > 1:
@@ -247,7 +271,6 @@ class RayFleet:
                     self._replace(member, result)
                 case LearnerShift():
                     self._weights, self.exhausted = result.weights, result.exhausted
-                    member.proven |= member.method == "work"
                     self._reports.append(result.report)
                 case ActorReport():
                     share = result.busy_seconds / (time.monotonic() - member.called_at)
@@ -261,12 +284,13 @@ class RayFleet:
                 case None if member.role == "evaluator":
                     member.busy_share = 1.0
                 case list():
-                    member.proven = True
                     self._gate = result[1] if member.index == 0 else self._gate
                     self._reports += result
 
     def _replace(self, member: Member, failure: Failure) -> None:
         """Forgets what died with a member. `_fill_places` starts its successor."""
+        if member.role in self._roster.excused:
+            return
         self._say(f"{failure.description}. Replacing it.")
         self._reports.append(Restart(member.role))
         self._lost.add(member.role)

@@ -48,7 +48,7 @@ class Member:
     """None while it waits for room in the cluster."""
     started: bool = False
     proven: bool = False
-    """It has done some of its real work, so a later death is not held against its code."""
+    """Some of its work is safe, so a later death is not held against its code."""
     call: Any = None
     method: str = ""
     called_at: float = 0.0
@@ -68,9 +68,14 @@ class Roster:
     def __init__(self, placement: Placement, config: SupervisionConfig) -> None:
         self._placement, self._config = placement, config
         self.members: dict[tuple[Role, int], Member] = {}
+        self.excused: set[Role] = set()
+        """Roles whose failures no longer end the run."""
         self._leaving: dict[Any, Member] = {}
         self._strikes: Counter[tuple[Role, int]] = Counter()
         self._classes: dict[Role, Any] = {}
+
+    def __contains__(self, member: Member) -> bool:
+        return self.members.get((member.role, member.index)) is member
 
     def of(self, role: Role) -> list[Member]:
         return [member for member in self.members.values() if member.role == role]
@@ -107,7 +112,7 @@ class Roster:
         ray.wait(list(calls), timeout=timeout)
         done = set(ray.wait(list(calls), num_returns=len(calls), timeout=0)[0])
         for call, member in calls.items():
-            if self.members.get((member.role, member.index)) is not member:
+            if member not in self:
                 continue
             if call in done:
                 member.call = None
@@ -120,7 +125,7 @@ class Roster:
                 else:
                     yield member, result
             elif (silence := time.monotonic() - member.called_at) > self._patience(member):
-                yield member, self._fail(member, f"was stuck for {silence:.0f} s", blame=True)
+                yield member, self.fail(member, f"was stuck for {silence:.0f} s")
         self._see_off(timeout=0)
 
     def close(self) -> None:
@@ -148,26 +153,26 @@ class Roster:
         try:
             return ray.get(call)
         except RayTaskError as error:
-            if isinstance(error.cause, TrainingError):
+            if isinstance(error.cause, TrainingError) and member.role not in self.excused:
                 raise error.cause from None
             cause = f"raised {type(error.cause).__name__}: {error.cause}"
-            return self._fail(member, cause, blame=True, detail=plain(error))
+            return self.fail(member, cause, detail=plain(error))
         except RayError as error:
             node_lost = member.where and member.where.node_id not in {n.id for n in live_nodes()}
             idle = member.started and member.method == "__ray_ready__"
             blame = not (member.proven or node_lost or idle)
-            return self._fail(member, "lost its node" if node_lost else "died", blame, plain(error))
+            return self.fail(member, "lost its node" if node_lost else "died", blame, plain(error))
 
-    def _fail(self, member: Member, what: str, blame: bool, detail: str = "") -> Failure:
+    def fail(self, member: Member, what: str, blame: bool = True, detail: str = "") -> Failure:
         place = (member.role, member.index)
         if detail and member.method == "work":  # it may still be able to close its environments
             self.dismiss(member)
         else:
             ray.kill(self.members.pop(place).handle)
-        if member.proven and (not blame or member.called_at - member.born_at > _PROBATION_SECONDS):
+        if (member.proven and not blame) or member.called_at - member.born_at > _PROBATION_SECONDS:
             self._strikes[place] = 0
         self._strikes[place] += blame
-        if self._strikes[place] >= self._config.max_tries:
+        if self._strikes[place] >= self._config.max_tries and member.role not in self.excused:
             raise TrainingError(
                 f"The {member.role} failed {self._strikes[place]} times. The last time, it {what}"
                 f"\n{detail}".rstrip()
