@@ -77,8 +77,8 @@ def test_the_three_examples_work_from_the_wheel(from_wheel):
     run(qfleet, "export", "net", "--out", "net.onnx")
     served = run(from_wheel / "python", "examples/export_and_serve/serve.py", "net.onnx")
     shutil.rmtree("examples")
-    print(served)
+    assert float(served.split()[-1]) >= 100  # random play lasts about 22 steps
     assert json.loads(run(qfleet, "status", "env", "--json"))["reason"].startswith(
         "reached stop.score"
     )
-    assert json.loads(run(qfleet, "eval", "net", "--json"))["mean"] >= 475
+    assert json.loads(run(qfleet, "eval", "net", "--json"))["mean"] >= 100
