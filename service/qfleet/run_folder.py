@@ -37,6 +37,10 @@ class RunFolder:
     def __str__(self) -> str:
         return str(self.storage)
 
+    @property
+    def name(self) -> str:
+        return str(self).rpartition("/")[2]
+
     def read(self, name: str) -> bytes:
         return self.storage.read(name)
 

@@ -90,13 +90,13 @@ def test_two_live_runs_cannot_share_a_name(redis):
         board.claim("/other/a", resuming=False)
 
 
-def test_a_new_run_clears_its_name_and_seeds_of_two_experiments_do_not_clash(redis):
-    one, other = (open_board(f"/runs/{name}/seed-0", redis.url) for name in ("one", "other"))
+def test_a_new_run_clears_what_an_earlier_one_left_under_its_name(redis):
+    one, other = (open_board(f"/runs/{name}", redis.url) for name in ("one", "other"))
     for board in (one, other):
         board.post_policy("best", policy(1))
-    one.claim("/runs/one/seed-0", resuming=False)
+    one.claim("/runs/one", resuming=False)
     assert not one.has_policy("best")
-    assert open_board("other-seed-0", redis.url).has_policy("best")
+    assert open_board("other", redis.url).has_policy("best")
 
 
 def test_no_error_shows_the_password(redis, command):

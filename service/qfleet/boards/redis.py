@@ -1,6 +1,5 @@
 """Redis as a board, which any machine can reach with a URL and the run's name."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -63,8 +62,7 @@ class RedisBoard:
     """`run` is the run's name, or its folder, whose last part is its name."""
 
     def __init__(self, url: str, run: str) -> None:
-        # Every experiment under --seeds has a seed-0, so those take their parent's name too.
-        name = re.sub(r"/(seed-\d+)$", r"-\1", run.rstrip("/")).rpartition("/")[2]
+        name = run.rstrip("/").rpartition("/")[2]
         self.server, self._name = RedisServer(url), name
         self._policies, self._commands = f"qfleet:policies:{name}", f"qfleet:commands:{name}"
 

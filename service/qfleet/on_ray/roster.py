@@ -83,7 +83,8 @@ class Roster:
     def launch(self, role: Role, index: int, shell: type, *start_arguments: object) -> Member:
         if role not in self._classes:
             # Ray would keep a record of each of the many small calls.
-            options = self._placement.options(role) | {"enable_task_events": False}
+            options = self._placement.options(role)
+            options["enable_task_events"] = False
             self._classes[role] = ray.remote(**options)(shell)
         member = Member(role, index, self._classes[role].remote(), start_arguments)
         self.members[role, index] = member
