@@ -116,6 +116,13 @@ class Spec:
         lone = len(shapes) == 1
         return {leaf: s for leaf, s in shapes.items() if s and (lone or leaf.is_picture)}
 
+    @cached_property
+    def categories(self) -> tuple[tuple[int, int], ...]:
+        """The `states` of all leaves in turn, or nothing if any leaf is not made of categories."""
+        if not all(leaf.states for leaf in self.leaves):
+            return ()
+        return tuple(states for leaf in self.leaves for states in leaf.states)
+
     @property
     def stack_shape(self) -> tuple[int, ...]:
         return (self.stack, *self.frame_shape)

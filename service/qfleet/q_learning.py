@@ -161,14 +161,17 @@ def learn(
 def _checked_bins(env: EnvConfig, spec: Spec, bins: int | None) -> int | None:
     limit = f"more than the {_MAX_ENTRIES:,} entries that a table may have"
     network = f"train a network: qfleet train {env.id}"
-    if spec.packed:
-        raise BadInputError(f"A table needs Box or Discrete observations. Instead, {network}")
-    if spec.states:
+    if spec.categories:
         if bins is not None:
             raise BadInputError(f"bins={bins} would have no effect: {env.id} has discrete states.")
-        if spec.states * spec.actions > _MAX_ENTRIES:
+        if math.prod(count for _, count in spec.categories) * spec.actions > _MAX_ENTRIES:
             raise BadInputError(f"{env.id} needs {limit}. Instead, {network}")
         return None
+    if spec.packed:
+        raise BadInputError(
+            f"A table needs one Box, or else only Discrete and MultiDiscrete observations, and "
+            f"{env.id} has {spec}. Instead, {network}"
+        )
     bins, dimensions = bins or _DEFAULT_BINS, math.prod(spec.frame_shape)
     most = int((_MAX_ENTRIES / spec.actions) ** (1 / dimensions) + 1e-9)
     if bins > most:

@@ -153,3 +153,11 @@ def test_an_existing_run_is_not_overwritten():
     learn(ENDINGS, episodes=1)
     with pytest.raises(qfleet.BadInputError, match="--out"):
         learn(ENDINGS, episodes=1)
+
+
+def test_a_tuple_of_categories_has_a_row_for_each_combination():
+    found = learn("Blackjack-v1", episodes=3000, gamma=1)
+    q, policy = found.q.reshape(32, 11, 2, 2), qfleet.load_policy("run")
+    assert policy.q_values((20, 10, 0)) == pytest.approx(q[20, 10, 0])
+    stick, hit = q[20, 10, 0]
+    assert stick > 0 > hit  # on a hard 20, only an ace does not bust
