@@ -93,7 +93,7 @@ class Evaluator:
                 scores[episode.number] += reward
                 episode.steps += 1
                 if terminated or truncated or episode.steps == config.max_episode_steps:
-                    capped += not (terminated or truncated)
+                    capped += not terminated
                     steps += playing.pop(slot).steps
             yield None
 

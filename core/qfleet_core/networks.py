@@ -1,14 +1,17 @@
 """The Q-network, from stored frames to action values."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor, nn
 
 from qfleet_core.config import NetworkConfig
+from qfleet_core.errors import BadInputError
 from qfleet_core.inputs import Reader, Stacks, split
 from qfleet_core.layers import Dense, Noise, Residual, cosine_features, dueling
 from qfleet_core.own_network import OwnNetwork
 from qfleet_core.records import Weights
-from qfleet_core.spec import Spec
+from qfleet_core.spec import Array, Spec
 
 COSINES = 64
 
@@ -121,6 +124,19 @@ def get_weights(network: nn.Module, version: int) -> Weights:
     return Weights(version, flat, tuple((name, tuple(t.shape)) for name, t in state.items()))
 
 
+def require_same_shapes(ours: Mapping[str, Tensor], saved: Mapping[str, Array]) -> None:
+    """An own network, or an environment's spaces, may have been edited since `saved` was made."""
+    for name in {**ours, **saved}:
+        was, now = (tuple(x[name].shape) if name in x else "absent" for x in (saved, ours))
+        if was != now:
+            raise BadInputError(
+                f"The saved weights do not fit the network: {name} was {was}, and is now {now}. "
+                "Undo the change to the network or the environment, or train a new run."
+            )
+
+
 def set_weights(network: nn.Module, weights: Weights) -> None:
+    saved = weights.tensors()
+    require_same_shapes(network.state_dict(), saved)
     # torch.tensor copies: a buffer that came through Ray is read-only.
-    network.load_state_dict({name: torch.tensor(a) for name, a in weights.tensors().items()})
+    network.load_state_dict({name: torch.tensor(a) for name, a in saved.items()})

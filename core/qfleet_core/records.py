@@ -183,7 +183,7 @@ class Evaluation:
     weights_version: int
     scores: list[float]
     capped: int
-    """Episodes cut off at the step limit."""
+    """Episodes cut off by `eval.max_episode_steps` or by the environment's own limit."""
     steps: int
     busy_seconds: float
 

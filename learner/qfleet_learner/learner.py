@@ -8,7 +8,7 @@ import torch
 
 from qfleet_core.config import Config
 from qfleet_core.errors import DivergedError
-from qfleet_core.networks import build_network, get_weights, set_weights
+from qfleet_core.networks import build_network, get_weights, require_same_shapes, set_weights
 from qfleet_core.own_network import blank_stacks
 from qfleet_core.records import Draw, LearnerReport, LearnerState, Priorities, Weights
 from qfleet_core.seeds import Stream, draw_seeds, generator
@@ -79,8 +79,12 @@ class Learner:
         return LearnerState(self.step.updates, tensors)
 
     def restore(self, state: LearnerState) -> None:
+        ours = self._state_tensors()
+        require_same_shapes(
+            ours, {k: v for k, v in state.tensors.items() if not k.startswith("generator.")}
+        )
         self.step.updates = state.updates
-        for name, tensor in self._state_tensors().items():
+        for name, tensor in ours.items():
             tensor.copy_(torch.tensor(state.tensors[name]))
         if (saved := state.tensors.get(f"generator.{self._device.type}")) is not None:
             self.step.generator.set_state(torch.tensor(saved))

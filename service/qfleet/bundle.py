@@ -65,6 +65,7 @@ def gather(info: PolicyInfo) -> dict[str, bytes]:
                     "absolute path in env.kwargs, or install the package on every machine."
                 )
             files[name] = path.read_bytes()
+            import_path.stored_sources[name] = (path.resolve(), files[name])
             if path.suffix == ".py":
                 imported, texts = _read_source(files[name], name)
                 modules.extend(imported)

@@ -26,7 +26,7 @@ _HEADINGS = Config.model_fields.keys()
 
 
 def load_config(source: Source, overrides: Overrides = ()) -> Config:
-    allow_imports_from(Path.cwd())
+    allow_imports_from(trust.current_folder())
     written, changes = _read(source), config_text.override_tree(overrides)
     preset = changes.pop("preset", written.pop("preset", None))
     given = merge(written, changes)
@@ -52,6 +52,11 @@ def preset_config(name: str) -> Config:
 def _read(source: Source) -> Tree:
     if isinstance(source, Mapping):
         return merge({}, source)
+    if not isinstance(source, str | os.PathLike):
+        raise BadInputError(
+            f"config={source!r:.60} should be a preset, a file, a Gymnasium id or a mapping. Each "
+            'actor makes its own environment, so name a class or function: "my_module:MyEnv".'
+        )
     try:
         return _read_name(os.fspath(source))
     except OSError as error:
@@ -69,10 +74,12 @@ def _read_name(name: str) -> Tree:
         if not isinstance(tree, dict):
             raise BadInputError(f"{name} should hold key: value pairs, such as `preset: cartpole`.")
         # A heading with nothing under it, as when its keys are commented out, changes nothing.
-        tree = merge({}, {k: v for k, v in tree.items() if v is not None or k not in _HEADINGS})
+        tree = {key: v for key, v in tree.items() if v is not None or key not in _HEADINGS}
+        config_text.refuse_repeats(tree, name)
+        tree = merge({}, tree)
         if isinstance(tree.get("env"), dict) and tree["env"].get("kwargs", {}) is None:
             del tree["env"]["kwargs"]
-        if path.name == "config.yaml" and (path.parent / "status.json").exists():
+        if path.name == "config.yaml" and trust.is_run(path.parent):
             trust.admit_config(validate(tree, {}), path.parent)
         else:
             allow_imports_from(path.parent, Path.cwd())

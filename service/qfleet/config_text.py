@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -54,17 +55,34 @@ def dump(config: Config) -> str:
     return text.getvalue()
 
 
-def merge(base: Tree, changes: Mapping[str, Any]) -> Tree:
-    """`base` under `changes`. Mappings merge, and a dotted key reaches into sections."""
-    merged = dict(base)
-    for dotted, value in changes.items():
-        key, _, rest = str(dotted).partition(".")
-        value = {rest: value} if rest else value
+def merge(base: Tree, changes: Mapping[str, Any], path: tuple[str, ...] = ()) -> Tree:
+    """`base` under `changes`, which lie at `path`. Mappings merge.
+
+    A dotted key reaches into sections. Inside a kwarg's value it is the user's data, and is kept.
+    """
+    merged, is_data = dict(base), any(name.endswith("kwargs") for name in path[:-1])
+    for written, value in changes.items():
+        if not isinstance(written, str):
+            raise BadInputError(
+                f"{'.'.join(path) or 'The config'} has the key {written}, which is not text. "
+                "Settings are stored as JSON: quote the key, or give a list."
+            )
+        key, *inner = [written] if is_data else written.split(".")
+        for name in reversed(inner):
+            value = {name: value}
         if isinstance(value, Mapping):
             below = merged.get(key)
-            value = merge(below if isinstance(below, dict) else {}, value)
+            value = merge(below if isinstance(below, dict) else {}, value, (*path, key))
         merged[key] = value
     return merged
+
+
+def refuse_repeats(written: Tree, source: str) -> None:
+    """YAML sees no repeat in `learner.gamma: 0.9` beside `learner: {gamma: 0.8}`."""
+    keys = sorted(f"{key}." for key, value in leaves(written) if value != {})
+    for key, following in pairwise(keys):
+        if following.startswith(key):
+            raise BadInputError(f"{source} sets {key[:-1]} twice. Keep one of them.")
 
 
 def override_tree(overrides: Overrides) -> Tree:

@@ -22,11 +22,14 @@ from qfleet_core.errors import BadInputError
 _undo = ExitStack()
 folders: list[Path] = []
 """Where the user's local modules lie."""
+stored_sources: dict[str, tuple[Path, bytes]] = {}
+"""Each file that was last gathered for a run, by its relative name: where it lay, and its bytes."""
 
 
 def allow_imports_from(*local: Path) -> None:
     """Lets `module:name` find modules in these folders. Installed ones keep their precedence."""
     _undo.close()
+    _forget_edited()
     folders[:] = [folder.resolve() for folder in local]
     for folder in folders:
         _add(folder, len(sys.path))
@@ -45,8 +48,7 @@ def use_stored(files: Mapping[str, bytes]) -> None:
     if not files:
         return
     root = unpack(files, _private_folder() / digest(files)[:32])
-    tops = {PurePosixPath(name).parts[0].removesuffix(".py") for name in files if ".py" in name}
-    modules, registrations = _forget(tops - {"__main__"})
+    modules, registrations = _forget(_tops(files))
     _undo.callback(sys.modules.update, modules)
     _undo.callback(gym.registry.update, registrations)
     folders.insert(0, root)
@@ -98,6 +100,25 @@ def _remove(folder: Path, older: set[str]) -> None:
     _forget({name for name in newer if folder in roots_of(sys.modules[name])})
     with suppress(ValueError):
         sys.path.remove(str(folder))
+
+
+def _forget_edited() -> None:
+    """Modules on Python's own path, as beside a script, outlast `_undo`.
+
+    After an edit the old ones would train, while the new files were stored with the policy.
+    """
+    if any(path.is_file() and path.read_bytes() != data for path, data in stored_sources.values()):
+        paths = {str(path) for path, _ in stored_sources.values()}
+        tops = _tops(stored_sources)
+        for name in [name for name in sys.modules if name.partition(".")[0] in tops]:
+            if os.path.realpath(getattr(sys.modules[name], "__file__", None) or "") in paths:
+                del sys.modules[name]
+    stored_sources.clear()
+
+
+def _tops(names: Collection[str]) -> set[str]:
+    tops = {PurePosixPath(name).parts[0].removesuffix(".py") for name in names if ".py" in name}
+    return tops - {"__main__"}
 
 
 def _forget(tops: Collection[str]) -> tuple[dict[str, Any], dict[str, EnvSpec]]:

@@ -5,7 +5,6 @@ from contextlib import closing, contextmanager
 from statistics import stdev
 from typing import Any
 
-import gymnasium as gym
 import torch
 from pydantic import BaseModel
 
@@ -53,17 +52,6 @@ class Scores(BaseModel, frozen=True):
     protocol: dict[str, Any]
 
 
-class _CapCounter(gym.Wrapper[Any, Any, Any, Any]):
-    """Counts the episodes that the environment itself cuts off, as Atari does at its frame cap."""
-
-    capped = 0
-
-    def step(self, action: Any) -> Any:
-        outcome = _, _, terminated, truncated, _ = self.env.step(action)
-        self.capped += bool(truncated and not terminated)
-        return outcome
-
-
 def evaluate(
     run: Run,
     policy: Which = "best",
@@ -87,7 +75,7 @@ def score_policy(
     envs: int,
     seed: int,
     render: bool = False,
-    wrap: Callable[[Env], Env] = lambda env: env,
+    wrap: Callable[[Env], Env] | None = None,
 ) -> Scores:
     """`render` asks each environment for pictures. `wrap` may watch it, but not change it."""
     if envs < 1:
@@ -97,21 +85,15 @@ def score_policy(
     info = saved.info.model_copy(update={"eval": checked.eval})
     watched = _rendering(info) if render else info
     open_trained_env(watched).close()
-    counters: list[_CapCounter] = []
-
-    def watch(env: Env) -> Env:
-        counters.append(_CapCounter(wrap(env)))
-        return counters[-1]
-
     threads = max(1, min(envs, info.eval.episodes) // _ENVS_PER_THREAD)
-    with _at_most_threads(threads), closing(Evaluator(watched, envs, wrap=watch)) as evaluator:
+    with _at_most_threads(threads), closing(Evaluator(watched, envs, wrap=wrap)) as evaluator:
         result = evaluator.evaluate(saved.weights, seed, Stream.FRESH_EVALUATION)
     return Scores(
         mean=result.mean,
         interval=mean_interval(result.scores),
         std=stdev(result.scores) if len(result.scores) > 1 else None,
         scores=result.scores,
-        capped=result.capped + sum(counter.capped for counter in counters),
+        capped=result.capped,
         human_normalised=_human_normalised(info, result.scores),
         policy=which,
         updates=saved.weights.version,

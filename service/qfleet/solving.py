@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from qfleet.config_check import validate
 from qfleet.import_path import allow_imports_from
 from qfleet.run_folder import RunFolder
 from qfleet.status import Status
+from qfleet.trust import current_folder
 from qfleet_actors.envs import Env
 from qfleet_actors.probe import describe, open_env
 from qfleet_core.config import Config, Schedule
@@ -76,7 +76,7 @@ def solve(
         "learner": {"gamma": gamma},
     }
     config = validate(settings | {"seed": seed}, {})
-    allow_imports_from(Path.cwd())
+    allow_imports_from(current_folder())
 
     with open_env(config.env) as world:
         spec = describe(world, config.env)
@@ -85,7 +85,7 @@ def solve(
             run = None if out is None else _save(found, config, spec, RunFolder(out), method)
             solution = EnvSolution(**vars(found), run=run)
         else:
-            episodes = episodes or _DEFAULT_EPISODES["discrete" if spec.states else "binned"]
+            episodes = episodes or _DEFAULT_EPISODES["discrete" if spec.categories else "binned"]
             schedule = None if temperature is None else _cooling(temperature, episodes)
             folder = RunFolder.for_output(out)
             from qfleet.q_learning import learn

@@ -7,7 +7,7 @@ import re
 import secrets
 import sys
 from contextlib import suppress
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, all_suffixes
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,13 @@ from qfleet_core.saved_policy import PolicyInfo, Provenance
 
 _KEY_BYTES = 32
 _PLACE_KEY = re.compile(r"(path|file|filename|folder|dir|directory|module|entry_point)s?$")
-_PLACE_OR_CODE = re.compile(r"[\w.~]*[/\\]\w|[A-Za-z_][\w.]*:[A-Za-z_/\\]")
+_PLACE_OR_CODE = re.compile(r"[/\\]|^\s*[A-Za-z_][\w.]*:[A-Za-z_]")
+_RUN_MARKS = (
+    ("policies/best.safetensors",),
+    ("policies/latest.safetensors",),
+    ("checkpoints", "leases"),
+    ("config.yaml", "status.json"),
+)
 
 
 def sealed(info: PolicyInfo) -> PolicyInfo:
@@ -56,7 +62,7 @@ def admit(info: PolicyInfo, run: Location, trust: bool, env: bool = True) -> Non
     if not (env or named):
         return
     if trust or _is_authors(info):
-        import_path.allow_imports_from(Path.cwd())
+        import_path.allow_imports_from(Path.cwd() if trust else current_folder())
         unregistered = env and _is_unregistered(info.env.id)
         if named or unregistered:
             import_path.use_stored(info.code.files)
@@ -68,6 +74,27 @@ def admit(info: PolicyInfo, run: Location, trust: bool, env: bool = True) -> Non
             f"{run} was not made by you on this machine, and {objection}. If you trust whoever "
             f"made it, pass --trust (in Python, trust=True).{stored}"
         )
+
+
+def is_run(folder: Path) -> bool:
+    """Whether any command could take it for a run, even with other files removed."""
+    return any(all((folder / name).exists() for name in marks) for marks in _RUN_MARKS)
+
+
+def current_folder() -> Path:
+    """Where local modules may lie, unless it is a run in which someone has put code.
+
+    Libraries try optional imports, and Ray's workers search this folder first, so a module here can
+    run though no setting names it.
+    """
+    folder = Path.cwd()
+    for path in folder.rglob("*") if is_run(folder) else ():
+        if path.suffix in all_suffixes():
+            raise BadInputError(
+                f"The current folder is a run, and holds code that qfleet did not write ({path}). "
+                "Python could import it from here. Run the command from another folder."
+            )
+    return folder
 
 
 def admit_config(config: Config, run: Path) -> None:
@@ -95,7 +122,7 @@ def _objection(info: PolicyInfo, run: Location, env: bool = True) -> str | None:
     folder = Path(run).expanduser().resolve()
     import_path.forbid_imports_from(folder)
     for key, text in bundle.given_text(info, env):
-        if _PLACE_KEY.search(key.lower()) or _PLACE_OR_CODE.match(text) or _is_here(text):
+        if _PLACE_KEY.search(key.lower()) or _PLACE_OR_CODE.search(text) or _is_here(text):
             return f"{key}={text!r:.80} may name a file or code"
     if env and info.code.files and _is_unregistered(info.env.id):
         return f"env.id={info.env.id!r} needs the code that is stored in the run"

@@ -3,12 +3,14 @@
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 
 from qfleet import config_text, presets
 from qfleet.config_source import load_config, preset_config
 from qfleet.preflight import check_env
 from qfleet_core.config import Schedule
+from qfleet_core.errors import BadInputError
 
 
 @pytest.fixture(autouse=True)
@@ -111,3 +113,28 @@ def test_a_module_beside_the_config_file_is_found():
     )
     Path("project/my.yaml").write_text("preset: auto\nenv: {id: 'beside:Beside-v0'}\n")
     assert check_env(load_config("project/my.yaml")).spec.actions == 4
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("learner.gamma: 0.5\nlearner: {gamma: 0.9}", "sets learner.gamma twice"),
+        ("exploration: {epsilon: 0.1, epsilon.end: 0}", "sets exploration.epsilon twice"),
+        ("env.kwargs: {pay: {0: 1.5}}", "env.kwargs.pay has the key 0, which is not text"),
+    ],
+)
+def test_a_key_that_would_be_misread_is_refused(text, message):
+    with pytest.raises(BadInputError, match=message):
+        load_text(f"preset: cartpole\n{text}")
+
+
+def test_dots_inside_a_kwarg_are_the_users_own():
+    text = "preset: cartpole\nenv.kwargs: {maps: {a.txt: 1}}"
+    config = load_text(text, "env.kwargs.maps.b.c=2")
+    assert config.env.kwargs == {"maps": {"a.txt": 1, "b": {"c": 2}}}
+    assert load_text(config_text.dump(config)) == config
+
+
+def test_an_environment_object_is_not_a_config():
+    with pytest.raises(BadInputError, match="name a class or function"):
+        load_config(gym.make("CartPole-v1"))

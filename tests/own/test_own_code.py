@@ -1,5 +1,6 @@
 """Code that exists only beside the config: how it travels, and when it may run."""
 
+import json
 import shutil
 import sys
 from dataclasses import replace
@@ -9,6 +10,7 @@ import pytest
 
 import qfleet
 from qfleet import bundle, import_path
+from qfleet.cli.check import check as check_command
 from qfleet.policies import stored_policy
 from qfleet.run_folder import RunFolder
 from qfleet_core.config import EnvConfig, NetworkConfig
@@ -101,6 +103,7 @@ def test_the_author_uses_a_run_after_the_project_has_gone(project):
     shutil.rmtree(project)
     stored = stored_policy("run", "best")[0].info.code.files
     assert stored.keys() == PROJECT.keys() - {"config.yaml", "notes.txt"}
+    assert qfleet.read_status("run").last_eval_capped == qfleet.evaluate("run").capped == 2
     assert [qfleet.evaluate(run).mean for run in ("run", "other", "run")] == [33, 3, 33]
     resumed = qfleet.train("run/config.yaml", ["stop.env_steps=60"], out="run", serial=True)
     assert (resumed.env_steps, resumed.eval_score) == (60, 33)
@@ -160,6 +163,8 @@ def test_installed_environments_and_wrappers_need_no_trust(monkeypatch):
         ({"id": "quizzes:Quiz", "wrappers": ["quizzes:Quiz"]}, "subclass of gymnasium.Wrapper"),
         ({"id": "quizzes:Quiz", "kwargs": {"form": ["planted:Env-v0"]}}, "a file or code"),
         ({"id": "quizzes:Quiz", "kwargs": {"log_dir": "here"}}, "a file or code"),
+        ({"id": "quizzes:Quiz", "kwargs": {"form": "~/.profile"}}, "a file or code"),
+        ({"id": "quizzes:Quiz", "kwargs": {"form": "../../my-notes"}}, "a file or code"),
         (None, "not a subclass of torch.nn.Module"),
     ],
 )
@@ -204,3 +209,53 @@ def test_too_much_local_code_is_refused(project):
 def test_a_mistake_in_naming_code_is_explained(project, override, message):
     with pytest.raises(qfleet.BadInputError, match=message):
         train_project(project, override)
+
+
+def test_nothing_is_imported_from_a_run_that_is_the_current_folder(project, monkeypatch):
+    train_project(project)
+    Path("run/dill.py").touch()  # a module that torch tries to import
+    monkeypatch.chdir("run")
+    for use in (
+        lambda: qfleet.train("cartpole", out="../new", from_run=".", serial=True),
+        lambda: qfleet.check("config.yaml"),
+        lambda: qfleet.solve("FrozenLake-v1"),
+        lambda: qfleet.evaluate("."),  # signed, but that file is not
+    ):
+        with pytest.raises(qfleet.BadInputError, match=r"current folder is a run.*dill\.py"):
+            use()
+    assert qfleet.evaluate(".", trust=True).mean == 33
+
+
+def test_a_run_without_its_status_is_still_a_strangers(project, monkeypatch):
+    train_project(project)
+    become_a_stranger(monkeypatch)
+    Path("run/status.json").unlink()
+    with pytest.raises(qfleet.BadInputError, match="If you trust it"):
+        qfleet.check("run/config.yaml")
+
+
+def test_an_edit_beside_a_script_is_what_trains_next(project, monkeypatch):
+    monkeypatch.syspath_prepend(project)
+    try:
+        train_project(project)
+        (project / "prices.py").write_text("FACTOR = 20")
+        assert train_project(project, out="other").eval_score == 303
+    finally:
+        import_path._forget({"shop", "prices", "brain", "kit"})
+
+
+def test_weights_that_no_longer_fit_an_edited_network_are_refused(project):
+    train_project(project)
+    (project / "brain.py").write_text(
+        PROJECT["brain.py"].replace("], actions", "], actions, False")
+    )
+    with pytest.raises(qfleet.BadInputError, match=r"own\.bias was \(2,\), and is now absent"):
+        train_project(project, "stop.env_steps=60")
+    with pytest.raises(qfleet.BadInputError, match=r"own\.bias was \(2,\), and is now absent"):
+        qfleet.train(project / "config.yaml", out="other", from_run="run", serial=True)
+
+
+def test_what_the_users_code_prints_stays_out_of_json(project, capsys):
+    (project / "prices.py").write_text("FACTOR = 2; print('prices loaded')")
+    check_command(str(project / "config.yaml"), seconds=0.01, as_json=True)
+    assert json.loads(capsys.readouterr().out)["env_id"] == "shop:make"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qfleet.cli.app import Json, app
+from qfleet.cli.app import Json, app, prints_to_stderr
 
 if TYPE_CHECKING:
     from qfleet.checking import Checkup
@@ -24,7 +24,8 @@ def check(
     """Try a config without training: spaces, memory, speed, bottleneck, time and cost."""
     from qfleet import checking
 
-    checkup = checking.check(config, overrides or [], seconds=seconds)
+    with prints_to_stderr():
+        checkup = checking.check(config, overrides or [], seconds=seconds)
     if as_json:
         print(checkup.model_dump_json())
         return

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from qfleet.cli.app import Redis, Run, Trust, WhichPolicy, app
+from qfleet.cli.app import Redis, Run, Trust, WhichPolicy, app, prints_to_stderr
 from qfleet_core.errors import BadInputError
 
 Which = Annotated[WhichPolicy, typer.Option(help="Which policy.")]
@@ -22,7 +22,8 @@ def export(
     """Write a run's policy as an ONNX file that needs only onnxruntime."""
     from qfleet import exporting
 
-    done = exporting.export(run, out, policy.value, redis=redis, trust=trust)
+    with prints_to_stderr():
+        done = exporting.export(run, out, policy.value, redis=redis, trust=trust)
     print(f"Wrote {done.path}: the {done.policy} policy, at update {done.updates:,}.")
     width = max(len(port.name) for port in done.inputs + done.outputs)
     for side, ports in (("in", done.inputs), ("out", done.outputs)):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qfleet.cli.app import Json, app
+from qfleet.cli.app import Json, app, prints_to_stderr
 from qfleet_core.errors import BadInputError
 
 if TYPE_CHECKING:
@@ -60,18 +60,19 @@ def solve(
                 f"{key} is not a setting of solve, which takes only env.kwargs.KEY=VALUE. "
                 "`qfleet solve --help` shows its options."
             )
-    found = solving.solve(
-        env,
-        method.value,
-        gamma=gamma,
-        env_kwargs=given.get("env", {}).get("kwargs"),
-        episodes=episodes,
-        bins=bins,
-        temperature=None if temperature is None else _first_and_last(temperature),
-        seed=seed,
-        out=out,
-        progress=True,
-    )
+    with prints_to_stderr():
+        found = solving.solve(
+            env,
+            method.value,
+            gamma=gamma,
+            env_kwargs=given.get("env", {}).get("kwargs"),
+            episodes=episodes,
+            bins=bins,
+            temperature=None if temperature is None else _first_and_last(temperature),
+            seed=seed,
+            out=out,
+            progress=True,
+        )
     if not as_json:
         print(f"{env} by {method.value}, γ = {gamma:g}: {_describe(found)}")
         return
