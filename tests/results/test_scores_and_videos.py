@@ -12,7 +12,7 @@ from scipy import stats
 from typer.testing import CliRunner
 
 import qfleet
-from qfleet import atari_scores, cli, trust
+from qfleet import atari_scores, cli
 from qfleet.playing import with_colour_screen
 from qfleet.video import open_video
 from qfleet_actors.envs import make_env
@@ -149,7 +149,7 @@ def test_eval_and_play_run_a_strangers_code_only_with_trust(monkeypatch):
         f"from {__name__} import Painted\nmake = lambda: Painted()"
     )
     run = train("run", "painted_factory:make")
-    monkeypatch.setattr(trust, "is_authors", lambda info: False)
+    monkeypatch.setenv("XDG_STATE_HOME", str(Path("another-home").resolve()))
     for command, answer in (("eval", "Mean"), ("play", "Episode 1")):
         with pytest.raises(qfleet.BadInputError, match="--trust"):
             printed(command, run)
