@@ -1,7 +1,8 @@
 # One on-demand GPU machine, and spot CPU workers from zero. From the checkout's root:
 #   ray up deploy/aws.yaml
 # Ray makes a security group that admits SSH and the cluster's own machines, and a role that lets the
-# head use S3. Workers never touch the bucket.
+# head use S3. Workers never touch the bucket. The head can neither start nor delete them until that
+# role has aws-head-policy.json: docs/cloud.md has the command.
 cluster_name: qfleet
 auth_mode: token
 max_workers: 8
@@ -23,7 +24,7 @@ available_node_types:
     node_config:
       InstanceType: g6.4xlarge # one L4, 64 GiB
       ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
-      InstanceInitiatedShutdownBehavior: terminate # so that `ray exec --stop` releases it
+      InstanceInitiatedShutdownBehavior: terminate # release.sh's last resort
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 150, VolumeType: gp3, Encrypted: true, DeleteOnTermination: true}
