@@ -55,6 +55,7 @@ services:
       - start
       - --block
       - --address=head:6380
+      - --dashboard-agent-listen-port=52365
       - --num-cpus=${WORKER_CPUS:-1}
       - --object-store-memory=500000000
     environment: *token
@@ -66,7 +67,7 @@ services:
         condition: service_healthy
     healthcheck:
       <<: *checks
-      test: [CMD, ray, health-check, --address=head:6380]
+      test: [CMD, wget, -qO-, "http://127.0.0.1:52365/api/local_raylet_healthz"]
 
   redis:
     image: redis:7.4.2-alpine

@@ -16,7 +16,7 @@ from ruamel.yaml import YAML
 import qfleet
 from qfleet.metrics import COUNTERS, GAUGES
 from running import ENDLESS
-from servers import PASSWORD, free_port, listening, program, wait_for
+from servers import PASSWORD, free_port, program, wait_for
 
 TRAIN = [
     "cartpole",
@@ -32,7 +32,7 @@ import sys, time
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 from ray.cluster_utils import Cluster
-ports = {"min_worker_port": 0, "max_worker_port": 0, "dashboard_agent_listen_port": 0}
+ports = dict(min_worker_port=0, max_worker_port=0, dashboard_agent_listen_port=int(sys.argv[2]))
 head = RayParams(gcs_address=sys.argv[1])
 cluster = Cluster()
 cluster.head_node = Node(head, connect_only=True, shutdown_at_exit=False, spawn_reaper=False)
@@ -52,7 +52,7 @@ class Stack:
 
     def __init__(self, machine):
         self.machine, home = machine, machine.home
-        self.ports = {port: free_port() for port in (6379, 6380, 8265, 9090, 9465)}
+        self.ports = {port: free_port() for port in (6379, 6380, 8265, 9090, 9465, 52365)}
         self._variables = {
             "RAY_AUTH_TOKEN": machine.token,
             "REDIS_PASSWORD": PASSWORD,
@@ -83,6 +83,10 @@ class Stack:
 
     def healthy(self, name):
         kind, *line = map(self.local, self.services[name]["healthcheck"]["test"])
+        if line[0] == "wget":  # which the images have, and this machine need not
+            with suppress(OSError), urllib.request.urlopen(line[-1]):
+                return True
+            return False
         env = self.machine.env | self.environment(name)
         result = subprocess.run(line, shell=kind == "CMD-SHELL", env=env, capture_output=True)
         return result.returncode == 0
@@ -97,7 +101,8 @@ class Stack:
 
 @pytest.mark.timeout(600)
 def test_prometheus_finds_the_stacks_run_and_every_panel_has_data():
-    promtool, prometheus, _ = map(program, ("promtool", "prometheus", "redis-server"))
+    needed = ("promtool", "prometheus", "redis-server", "redis-cli")
+    promtool, prometheus, *_ = map(program, needed)
     with Machine() as machine:
         stack = Stack(machine)
         stack.up("redis")
@@ -117,13 +122,12 @@ def test_prometheus_finds_the_stacks_run_and_every_panel_has_data():
 
         assert "2 are missing" in until(lambda status: status.missing).missing
         assert stack.healthy("head")
-        address = stack.local("head:6380")
-        machine.start(
-            "worker", [sys.executable, "-c", WORKER, address], **stack.environment("worker")
-        )
+        assert not stack.healthy("worker")
+        line = [sys.executable, "-c", WORKER, stack.local("head:6380"), stack.local("52365")]
+        machine.start("worker", line, **stack.environment("worker"))
         status = until(lambda s: s.actors == 2 and s.evaluations and s.checkpoint_age_seconds)
         assert status.missing is None
-        assert listening(stack.ports[9090])
+        wait_for(lambda: all(map(stack.healthy, ("worker", "discovery", "prometheus"))))
 
         waiting = {
             target["expr"].replace("$run", "demo").replace("$__rate_interval", "1m")
