@@ -5,6 +5,7 @@ import logging
 import os
 import secrets
 import shlex
+import signal
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -117,8 +118,10 @@ class JobServer:
             raise TrainingError(
                 f"Lost touch with {self._address} ({error}). Job {job_id} may still be running."
             ) from None
-        if info.status != JobStatus.FAILED:
+        if info.status == JobStatus.SUCCEEDED:
             return 0
+        if info.status == JobStatus.STOPPED:  # Ray keeps no code for a job that it has signalled
+            return 128 + signal.SIGTERM
         if info.driver_exit_code is None:
             raise TrainingError(f"Job {job_id} failed: {info.message}")
         return info.driver_exit_code if info.driver_exit_code > 0 else 128 - info.driver_exit_code

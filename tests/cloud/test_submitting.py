@@ -1,12 +1,15 @@
 """A token-protected head with a declared GPU, the Jobs API, and Ray's real autoscaler."""
 
 import json
+import re
+import signal
+import subprocess
 import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from ray_head import Machine, unshared_ports
+from ray_head import ROOT, Machine, unshared_ports
 
 import qfleet
 from servers import PASSWORD, free_port, wait_for
@@ -90,11 +93,10 @@ def test_a_run_is_submitted_scaled_stopped_edited_and_resumed(command, redis):
     with Machine() as machine:
         address, run = start_head(machine), str(machine.home / "run")
         laptop = machine.env | {"RAY_AUTH_TOKEN": machine.token, "QFLEET_REDIS": redis.url}
-        said = []
+        line, said = ["submit", "my run.yaml", "--address", address, "--out", run], []
 
         def submit(*arguments, **env):
-            line = ["submit", "my run.yaml", "--address", address, "--out", run, *arguments]
-            result = command(*line, env=laptop | env)
+            result = command(*line, *arguments, env=laptop | env)
             said.append(result.stdout + result.stderr)
             return result
 
@@ -124,10 +126,26 @@ def test_a_run_is_submitted_scaled_stopped_edited_and_resumed(command, redis):
         assert "can never fit" in too_big.stdout
         assert not Path(run).exists()
 
-        detached = submit("--detach")
-        job = detached.stdout.strip()
-        assert detached.returncode == 0, said[-1]
-        uploaded, left_out = detached.stderr.split("Left out:")
+        with subprocess.Popen(
+            ["qfleet", *line],
+            env=laptop,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            # Tests that run in the background would pass on a SIGINT that is ignored.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as following:
+            said.append("")
+            while "Running entrypoint" not in said[-1] and (text := following.stdout.readline()):
+                said[-1] += text
+            following.send_signal(signal.SIGINT)
+            said[-1] += following.stdout.read()
+        assert following.returncode == 130, said[-1]
+        (job,) = re.findall(rf"ray job stop --address {address} ([\w-]+)", said[-1])
+        script = ROOT / "deploy/wait_until_idle.py"
+        idle = ["python", script, "--minutes=0", f"--address={address}"]
+        waiting = machine.start("waiting", idle, RAY_AUTH_TOKEN=machine.token)
+        uploaded, left_out = said[-1].split("Left out:")
         assert "laptop_only.py" in uploaded
         assert ".env" in left_out
         assert until(lambda status: status.updates).train_score == 3
@@ -148,8 +166,10 @@ def test_a_run_is_submitted_scaled_stopped_edited_and_resumed(command, redis):
         assert (short.state, short.actors) == ("running", 2)
         qfleet.scale("run", 1, redis=redis.url)
 
+        assert waiting.poll() is None
         qfleet.stop("run", redis=redis.url)
-        wait_for(lambda: api(f"/api/jobs/{job}")["status"] == "SUCCEEDED")
+        assert waiting.wait(120) == 0
+        assert api(f"/api/jobs/{job}")["status"] == "SUCCEEDED"
         stopped = qfleet.read_status(run)
         assert (stopped.state, stopped.last_eval_score) == ("stopped", 3)
 

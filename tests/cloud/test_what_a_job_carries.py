@@ -4,11 +4,15 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
+from ray.job_submission import JobInfo, JobStatus, JobSubmissionClient
+from typer.testing import CliRunner
 
-from qfleet import BadInputError, jobs, upload
-from servers import free_port
+from qfleet import BadInputError, TrainingError, jobs, upload
+from qfleet.cli import app, load_commands
+from servers import PASSWORD, free_port
 
 PRIVATE_KEY = "-----BEGIN " + "PRIVATE KEY-----"
 
@@ -102,3 +106,55 @@ def test_an_address_that_is_no_jobs_api_is_refused(monkeypatch):
     address = f"http://127.0.0.1:{free_port()}"
     with pytest.raises(BadInputError, match=f"connect to Ray at address: {address}"):
         jobs.JobServer(address)
+
+
+@pytest.fixture
+def client(monkeypatch):
+    """Stands in for Ray's client. test_submitting.py has a real one."""
+    made = mock.create_autospec(JobSubmissionClient)
+    monkeypatch.setattr(jobs, "JobSubmissionClient", made)
+    made.return_value.submit_job.return_value = "job-7"
+    made.return_value.tail_job_logs = mock.MagicMock()
+    return made.return_value
+
+
+def submit(*options):
+    load_commands()
+    line = ["submit", "cartpole", "--address=http://127.0.0.1:1", "--out=/runs/a", *options]
+    return CliRunner().invoke(app, line, catch_exceptions=False, env={"QFLEET_REDIS": None})
+
+
+def test_a_dry_run_lists_everything_and_sends_nothing(client):
+    write({f"{n}.py": "x" for n in range(40)} | {"id_rsa": ""})
+    result = submit("--dry-run", f"--redis=redis://:{PASSWORD}@host")
+    assert result.exit_code == 0
+    sent, kept = result.stdout.split("Left out:")
+    assert all(f"  {n}.py  (1 bytes)" in sent for n in range(40))
+    assert "--redis" in sent
+    assert kept == "\n  id_rsa  (looks like a secret)\n"
+    assert PASSWORD not in result.output
+    assert client.method_calls == []
+
+
+def test_detaching_prints_only_the_jobs_id(client):
+    write({f"{n}.py": "x" for n in range(40)})
+    result = submit("--detach")
+    assert (result.exit_code, result.stdout) == (0, "job-7\n")
+    assert "and 10 more" in result.stderr
+    client.tail_job_logs.assert_not_called()
+
+
+@pytest.mark.parametrize(
+    ("status", "trainers_code", "code"),
+    [("SUCCEEDED", 0, 0), ("FAILED", 2, 2), ("FAILED", -9, 137), ("STOPPED", None, 143)],
+)
+def test_only_a_job_that_succeeded_gives_exit_code_0(client, status, trainers_code, code):
+    info = JobInfo(JobStatus(status), "", driver_exit_code=trainers_code)
+    client.get_job_info.return_value = info
+    assert submit().exit_code == code
+
+
+def test_a_log_that_ends_before_its_job_is_no_success(client):
+    client.get_job_info.return_value = JobInfo(JobStatus.RUNNING, "")
+    with pytest.raises(TrainingError, match="job-7 may still be running"):
+        submit()

@@ -14,12 +14,11 @@ def _say(text: str) -> None:
     print(text, file=sys.stderr)
 
 
-def _list(heading: str, entries: dict[str, str], most: int | None) -> None:
-    _say(heading)
-    for name, note in list(entries.items())[:most]:
-        _say(f"  {name}  ({note})")
+def _list(heading: str, entries: dict[str, str], most: int | None) -> list[str]:
+    lines = [heading, *(f"  {name}  ({note})" for name, note in list(entries.items())[:most])]
     if most and len(entries) > most:
-        _say(f"  and {len(entries) - most:,} more, which --dry-run lists")
+        lines.append(f"  and {len(entries) - most:,} more, which --dry-run lists")
+    return lines
 
 
 @app.command()
@@ -53,17 +52,21 @@ def submit(
     upload, most = job.upload, None if dry_run else _LISTED
     sizes = {name: f"{size:,} bytes" for name, size in upload.sizes.items()}
     total = budget.size(sum(upload.sizes.values()))
-    _list(f"To upload from {upload.folder}, {total} in all:", sizes, most)
+    lines = _list(f"To upload from {upload.folder}, {total} in all:", sizes, most)
+    if redis:
+        lines.append("  and the URL in --redis or QFLEET_REDIS, with any password")
     if upload.left_out:
-        _list("Left out:", upload.left_out, most)
+        lines += _list("Left out:", upload.left_out, most)
     if server is None:
+        print(*lines, sep="\n")
         return
+    _say("\n".join(lines))
     job_id = server.submit(job)
     if detach:
         print(job_id)
         return
-    _say(f"Submitted {job_id}. Ctrl-C leaves it running.")
     try:
+        _say(f"Submitted {job_id}. Ctrl-C leaves it running.")
         code = server.follow(job_id, lambda text: print(text, end="", flush=True))
     except KeyboardInterrupt:
         _say(f"\nStill running. `ray job stop --address {address} {job_id}` saves and ends it.")
