@@ -1,10 +1,13 @@
 """Whether a folder, a config and other runs' weights may be put together."""
 
+from contextlib import suppress
+
 from qfleet.config_text import leaves
 from qfleet.preflight import Plan
 from qfleet.run_folder import RunFolder
 from qfleet.status import Status
 from qfleet.storage import Location
+from qfleet_core.archive import DamagedFileError
 from qfleet_core.config import Config, StopConfig
 from qfleet_core.errors import BadInputError
 from qfleet_core.records import Weights
@@ -60,6 +63,16 @@ def require_fit(folder: RunFolder, saved: Config, config: Config) -> None:
             f"{folder} cannot be resumed with {', '.join(misfits[:4])}. Use the run's own values, "
             "or choose another --out; --from starts a new run from this one's weights."
         )
+
+
+def require_same_spaces(folder: RunFolder, plan: Plan) -> None:
+    """The same settings may name an environment whose code has been edited."""
+    with suppress(DamagedFileError):
+        if (policy := folder.policy("latest")) and policy.info.spec != plan.spec:
+            raise BadInputError(
+                f"{folder} cannot be resumed, because the spaces of {plan.config.env.id} have "
+                "changed since it was trained. Undo that change, or choose another --out."
+            )
 
 
 def limit_reached(

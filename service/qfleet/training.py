@@ -69,6 +69,8 @@ def train(
 
         launcher = Launcher(stack, serial, address)
         plan = launcher.plan(settings).sealed()
+        if saved:
+            resume.require_same_spaces(folder, plan)
         borrowed = None if from_run is None or saved else resume.borrowed_weights(from_run, plan)
         metrics_url = _serve_metrics(stack, settings, bulletin)
         lease = _take_run(stack, folder, settings, bulletin, redis, resuming=saved is not None)

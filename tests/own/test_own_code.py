@@ -259,3 +259,13 @@ def test_what_the_users_code_prints_stays_out_of_json(project, capsys):
     (project / "prices.py").write_text("FACTOR = 2; print('prices loaded')")
     check_command(str(project / "config.yaml"), seconds=0.01, as_json=True)
     assert json.loads(capsys.readouterr().out)["env_id"] == "shop:make"
+
+
+def test_a_run_does_not_resume_on_other_spaces(project):
+    train_project(project)
+    edit = "\nmade = make\ndef make(limit):\n    env = made(limit)\n"
+    edit += "    env.action_space = gym.spaces.Discrete(2, start=1)\n    return env\n"
+    (project / "shop.py").write_text(PROJECT["shop.py"] + edit)
+    with pytest.raises(qfleet.BadInputError, match="spaces of shop:make have changed"):
+        train_project(project, "stop.env_steps=60")
+    assert qfleet.read_status("run").state == "finished"
