@@ -51,12 +51,12 @@ def test_a_retried_packet_is_claimed_once():
 def test_a_nan_priority_names_its_source_and_changes_nothing():
     replay = Replay(configure(prioritised=True), ROOMY)
     replay.insert(numbered_packet(0, [2]))
-    part, before = replay.draw(request([0.1, 0.9])), replay.report()
+    part = replay.draw(request([0.1, 0.9]))
     with pytest.raises(DivergedError, match="an actor"):
         replay.insert(numbered_packet(2, [2], [1, np.nan]))
     with pytest.raises(DivergedError, match="the learner"):
         replay.update_priorities(Priorities(0, part.replay_id, part.keys, np.array([9, np.inf])))
-    assert (replay.report(), round(replay.mass)) == (before, 2)
+    assert (replay.store.keys, len(replay.store.chunks), round(replay.mass)) == (range(2), 1, 2)
 
 
 def test_a_snapshot_is_of_its_own_moment_however_late_it_is_packed(monkeypatch):

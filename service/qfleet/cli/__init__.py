@@ -13,8 +13,8 @@ from qfleet_core.errors import BadInputError, TrainingError
 
 _PANELS = {
     "Train": ("train", "check", "presets", "submit"),
-    "Follow a run": ("status", "scale", "stop", "runs"),
-    "Use the result": ("eval", "report", "play", "export"),
+    "Follow a run": ("status", "scale", "stop", "runs", "discover"),
+    "Use the result": ("eval", "report", "play", "export", "code"),
     "Small problems with exact answers": ("solve", "selftest"),
 }
 
