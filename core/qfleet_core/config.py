@@ -309,7 +309,7 @@ class CostConfig(Section):
 
 class CheckpointConfig(Section):
     every_seconds: Positive = 60.0
-    """The time from the start of one checkpoint to the start of the next."""
+    """The most training that a kill can lose."""
     keep: Annotated[Count, Field(ge=2, le=1000)] = 3
     """How many of the newest checkpoints stay."""
     lease_seconds: Annotated[Positive, Field(ge=1, le=3600)] = 20.0

@@ -24,6 +24,8 @@ class Saver:
         self._abandon = False
         self.saved_at: float | None = None
         """When the state in this trainer's newest checkpoint was captured."""
+        self.took_seconds = 0.0
+        """How long that checkpoint took to write."""
         self.failure: str | None = None
         """Why the last checkpoint was not written, if it was not."""
         self._saving: Future[None] | None = None
@@ -72,6 +74,7 @@ class Saver:
             self.failure = str(error)
         else:
             self.saved_at, self.failure = captured, None
+            self.took_seconds = time.time() - captured
 
     def _until_abandoned(self, files: Iterable[ReplayFile]) -> Iterator[ReplayFile]:
         for file in files:

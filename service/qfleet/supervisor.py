@@ -154,10 +154,10 @@ class Supervisor:
             return
         if now - self._latest_at >= _LATEST_EVERY_SECONDS:
             self._keep_latest()
-        if (
-            self._around.saver.idle
-            and now - self._saved_at >= self._config.checkpoint.every_seconds
-        ):
+        # Begun early enough to be complete before the last one is a whole interval old.
+        saver = self._around.saver
+        gap = self._config.checkpoint.every_seconds - 1.5 * saver.took_seconds
+        if saver.idle and now - self._saved_at >= gap:
             self._save(replay=True)
 
     def _keep_latest(self) -> Weights | None:
