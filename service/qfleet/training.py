@@ -120,6 +120,11 @@ def train(
         lease.check()
         if failure := bulletin.couriers[0].failure:
             raise TrainingError(f"The policies and status could not be written: {failure}")
+        if interrupts.received:  # it is about to be delivered, so no result line will follow
+            bulletin.say(
+                f"Stopped at {status.env_steps:,} env steps: {status.reason}. To resume, run the "
+                f"same command with --out {folder}"
+            )
     return status
 
 

@@ -70,6 +70,7 @@ def test_signals_save_the_run_kill_9_loses_little_and_nothing_is_left_behind(tmp
     assert qfleet.load_policy("run", "latest").updates == stopped.updates >= shown.updates
     assert not list((tmp_path / "open").iterdir())
     assert "Traceback" not in trainer.output
+    assert "To resume" in trainer.output
 
     with Trainer("run", *arguments) as trainer:
         resumed = trainer.until(lambda status: status.updates > stopped.updates)
