@@ -1,7 +1,7 @@
 """Memory over a long `qfleet train`, as a table. It can also pause the learner part of the way.
 
     python benchmarks/endurance.py --minutes 10 apex env.id=ALE/Pong-v5
-    python benchmarks/endurance.py --minutes 34 --pause 30:33 benchmarks/soak.yaml
+    python benchmarks/endurance.py --minutes 34 --pause 31:33 benchmarks/soak.yaml
 
 Memory is the proportional set size of the whole process tree, so Ray's object store, and with it
 every queued message, counts once.
@@ -68,7 +68,8 @@ def main() -> None:
                 (paused,) = (psutil.Process(p.pid) for p in status.processes if p.role == "learner")
                 paused.suspend()
             elif paused and minute >= pause_to:
-                paused.resume()
+                with suppress(psutil.NoSuchProcess):  # after a minute it is replaced
+                    paused.resume()
                 paused = None
             if minute >= next_row:
                 next_row += arguments.every

@@ -84,20 +84,18 @@ class Havoc:
         return status.time - struck
 
     def remove_node(self):
-        """The learner's node goes, with the replay and an actor. A new one comes later."""
-        (learner,) = pids(self.trainer.until(whole), "learner")
-        raylet = psutil.Process(learner).ppid()
-        (node,) = (
-            node
-            for node in self.nodes.worker_nodes
-            if node.all_processes["raylet"][0].process.pid == raylet
-        )
+        """A worker node goes, and a new one comes later. It is the learner's, if that is on one."""
+        before = self.trainer.until(whole)
+        workers = {n.all_processes["raylet"][0].process.pid: n for n in self.nodes.worker_nodes}
+        victims = pids(before, "learner") + pids(before, "actor")
+        victim = next(pid for pid in victims if psutil.Process(pid).ppid() in workers)
+        raylet = psutil.Process(victim).ppid()
         for process in psutil.Process(raylet).children(recursive=True):
             process.kill()
         struck = time.time()
-        self.nodes.remove_node(node, allow_graceful=False)
+        self.nodes.remove_node(workers[raylet], allow_graceful=False)
         status = self.training(
-            lambda s: s.actors == 1 and s.missing and pids(s, "learner") not in ([], [learner])
+            lambda s: s.actors == 1 and s.missing and victim not in [p.pid for p in s.processes]
         )
         assert "1 are missing" in status.missing
         self.nodes.add_node(num_cpus=1)
