@@ -62,7 +62,7 @@ class Status(BaseModel, frozen=True, use_attribute_docstrings=True):
     last_eval_score: float | None = None
     """The mean score of the latest evaluation."""
     last_eval_capped: int = 0
-    """Episodes of the latest evaluation that were cut off at `eval.max_episode_steps`."""
+    """Episodes of the latest evaluation that a step limit cut off, ours or the environment's."""
     evaluations: int = 0
     """Evaluations completed."""
     loss: float | None = None
