@@ -29,10 +29,10 @@ class RunFolder:
         self.lease: Lease | None = None
 
     @classmethod
-    def for_output(cls, out: Location | None) -> "RunFolder":
-        """The folder `out`, or a new one under runs/."""
+    def for_output(cls, out: Location | None, suffix: str = "") -> "RunFolder":
+        """The folder `out`, or a new one under runs/ whose name ends in `suffix`."""
         stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-        return cls(f"runs/{stamp}" if out is None else out)
+        return cls(f"runs/{stamp}{suffix}" if out is None else out)
 
     def __str__(self) -> str:
         return str(self.storage)

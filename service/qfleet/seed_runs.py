@@ -1,8 +1,6 @@
 """`qfleet.train_seeds`: one config, several seeds, one folder."""
 
 import re
-import secrets
-import time
 from collections.abc import Sequence
 
 from qfleet import config_text
@@ -56,8 +54,7 @@ def train_seeds(
         raise BadInputError(
             f"--seeds should name 1 to {_MAX_SEEDS:,} seeds, each once and none negative."
         )
-    stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-    parent = RunFolder(f"runs/{stamp}-seeds" if out is None else out)
+    parent = RunFolder.for_output(out, suffix="-seeds")
     if parent.exists("status.json"):
         raise BadInputError(f"{parent} holds a single run. Choose another --out for --seeds.")
 
