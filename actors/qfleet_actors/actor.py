@@ -10,6 +10,7 @@ from qfleet_core.config import Config
 from qfleet_core.encoding import forbidden
 from qfleet_core.inference import Inference
 from qfleet_core.networks import build_network
+from qfleet_core.precision import acting_dtype
 from qfleet_core.records import ActorReport, Packet, Weights
 from qfleet_core.seeds import Stream, draw_seeds, generator
 from qfleet_core.spec import Spec
@@ -26,9 +27,9 @@ class Actor:
         count = config.actors.envs_per_actor
         seeds = draw_seeds(rng, count + 1)
         self._index, self._spec = index, spec
-        self._q = Inference(
-            build_network(config.network, spec), config.actors.device, int(seeds[-1])
-        )
+        network = build_network(config.network, spec)
+        network.readers.compute_in(acting_dtype(config))
+        self._q = Inference(network, config.actors.device, int(seeds[-1]))
         self._builder = PacketBuilder(config, spec, count, sender=int(rng.integers(2**62)))
         self.explorer = Explorer(config.exploration, count, rng)
         self.explorer.place(index, config.actors.first_count)

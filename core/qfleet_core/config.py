@@ -190,6 +190,8 @@ class NetworkConfig(Section):
     """Spectral normalisation of Impala's residual convolutions."""
     pool_size: Count | None = None
     """Max-pool the last feature map to this height and width."""
+    centre_images: bool = False
+    """Subtract the first batch's mean frame and divide by its spread, so movement stands out."""
     hidden: tuple[Count, ...] = (128, 128)
     """Widths of the dense layers."""
     layer_norm: bool = False
@@ -236,6 +238,10 @@ class LearnerConfig(Section):
     """`auto` takes a GPU if there is one."""
     threads: Annotated[Count, Field(le=256)] | None = None
     """Torch threads. By default, the cores that actors leave idle; one for an MLP."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """The floats of the torso. `auto` is bfloat16 where the hardware has it."""
+    cuda_graph: bool = True
+    """On a GPU, record the update once and replay it."""
     gamma: Fraction = 0.99
     """The discount."""
     n_step: Annotated[Count, Field(le=255)] = 1
@@ -446,7 +452,16 @@ class Config(Section):
                 "network.kind=impala",
                 ["network.impala_width", "network.spectral_norm"],
             ),
-            (network.has_torso, "network.kind=cnn or impala", ["network.pool_size"]),
+            (
+                network.has_torso,
+                "network.kind=cnn or impala",
+                ["network.pool_size", "network.centre_images", "learner.precision"],
+            ),
+            (
+                learner.device != "cpu" and not network.is_own,
+                "a GPU and a built-in network",
+                ["learner.cuda_graph"],
+            ),
             (bool(network.hidden), "a layer in network.hidden", ["network.layer_norm"]),
             (network.is_own, "your own network in network.kind", ["network.kwargs"]),
             (

@@ -4,8 +4,9 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.nn.utils.parametrizations import spectral_norm
+
+from qfleet_core.kernels import linear
 
 Noise = torch.Generator | None
 """The source of a noisy layer's noise. None switches the noise off."""
@@ -23,7 +24,7 @@ def noise_term(
     def shaped(noise: Tensor) -> Tensor:
         return noise.sign() * noise.abs().sqrt()
 
-    return functional.linear(x * shaped(noise_in), weight_sigma, bias_sigma) * shaped(noise_out)
+    return linear(x * shaped(noise_in).to(x.dtype), weight_sigma, bias_sigma) * shaped(noise_out)
 
 
 def cosine_features(fractions: Tensor, count: int) -> Tensor:
@@ -40,8 +41,19 @@ def dueling(value: Tensor, advantages: Tensor) -> Tensor:
     return advantages + (value - advantages.mean(-1, keepdim=True))
 
 
+class Conv(nn.Conv2d):
+    """A convolution in the dtype of its input. The weights stay float32."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        assert self.bias is not None
+        return self._conv_forward(x, self.weight.to(x.dtype), self.bias.to(x.dtype))
+
+
 class Dense(nn.Linear):
-    """A linear layer with optional noise and, if it is hidden, optional LayerNorm and a ReLU."""
+    """A linear layer with optional noise and, if it is hidden, optional LayerNorm and a ReLU.
+
+    It gives float32. Only a hidden layer multiplies in the dtype of its input.
+    """
 
     def __init__(
         self, inputs: int, outputs: int, *, hidden: bool, norm: bool = False, noisy: bool = False
@@ -55,7 +67,8 @@ class Dense(nn.Linear):
             self.bias_sigma = nn.Parameter(torch.full((outputs,), sigma))
 
     def forward(self, x: Tensor, noise: Noise = None) -> Tensor:
-        y = functional.linear(x, self.weight, self.bias)
+        x = x if self.hidden else x.float()
+        y = linear(x, self.weight, self.bias).float()
         if self.noisy and noise is not None:
             # One draw a sample, shared by its quantiles.
             shape = (len(x), *[1] * (x.dim() - 2), self.in_features + self.out_features)
@@ -72,7 +85,7 @@ class Residual(nn.Module):
 
     def __init__(self, channels: int, normalised: bool) -> None:
         super().__init__()
-        convolutions: list[nn.Module] = [nn.Conv2d(channels, channels, 3, padding=1) for _ in "12"]
+        convolutions: list[nn.Module] = [Conv(channels, channels, 3, padding=1) for _ in "12"]
         self.first, self.second = map(spectral_norm, convolutions) if normalised else convolutions
 
     def forward(self, x: Tensor) -> Tensor:

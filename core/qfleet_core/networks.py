@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from qfleet_core.config import NetworkConfig
 from qfleet_core.errors import BadInputError
-from qfleet_core.inputs import Reader, Stacks, split
-from qfleet_core.layers import Dense, Noise, Residual, cosine_features, dueling
+from qfleet_core.inputs import Readers, Stacks
+from qfleet_core.layers import Conv, Dense, Noise, Residual, cosine_features, dueling
 from qfleet_core.own_network import OwnNetwork
 from qfleet_core.records import Weights
 from qfleet_core.spec import Array, Spec
@@ -20,12 +20,12 @@ def _torso(config: NetworkConfig, channels: int) -> nn.Sequential:
     layers: list[nn.Module] = []
     if config.kind == "cnn":
         for width, kernel, stride in config.convolutions:
-            layers += [nn.Conv2d(channels, width, kernel, stride), nn.ReLU(inplace=True)]
+            layers += [Conv(channels, width, kernel, stride), nn.ReLU(inplace=True)]
             channels = width
     else:
         for base in (16, 32, 32):
             width = base * config.impala_width
-            layers += [nn.Conv2d(channels, width, 3, padding=1), nn.MaxPool2d(3, 2, padding=1)]
+            layers += [Conv(channels, width, 3, padding=1), nn.MaxPool2d(3, 2, padding=1)]
             layers += [Residual(width, config.spectral_norm) for _ in range(2)]
             channels = width
         layers.append(nn.ReLU())
@@ -40,11 +40,10 @@ class QNetwork(nn.Module):
     def __init__(self, config: NetworkConfig, spec: Spec) -> None:
         super().__init__()
         self.spec, self.quantiles = spec, config.quantiles
-        self.readers, self.torsos, width = nn.ModuleList(), list[nn.Module](), 0
-        for index, leaf in enumerate(spec.leaves):
-            reader = Reader(leaf, spec.stack, config.has_torso and leaf in spec.images)
+        self.readers = Readers(spec, spec.images if config.has_torso else (), config.centre_images)
+        self.torsos, width = list[nn.Module](), 0
+        for index, reader in enumerate(self.readers.each):
             torso = _torso(config, reader.image[0]) if reader.image else nn.Sequential()
-            self.readers.append(reader)
             self.torsos.append(torso)
             self.add_module(f"torso{index or ''}", torso)
             with torch.no_grad():
@@ -87,12 +86,11 @@ class QNetwork(nn.Module):
         if fractions is None:
             return self._head(features, noise).unsqueeze(1)
         embedded = self.fraction_embedding(cosine_features(fractions, COSINES))
-        return self._head(features.unsqueeze(1) * embedded, noise)
+        return self._head(features.unsqueeze(1) * embedded.to(features.dtype), noise)
 
     def _features(self, stacks: Stacks) -> Tensor:
         parts = []
-        for read, torso, x in zip(self.readers, self.torsos, split(self.spec, stacks), strict=True):
-            x = read.forward(x)
+        for torso, x in zip(self.torsos, self.readers.read(stacks), strict=True):
             # A feature map is flattened in memory order.
             parts.append(torso(x).permute(0, 2, 3, 1).flatten(1) if x.dim() == 4 else x)
         x = parts[0] if len(parts) == 1 else torch.cat(parts, 1)

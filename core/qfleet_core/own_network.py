@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from qfleet_core.config import NetworkConfig
 from qfleet_core.errors import BadInputError
 from qfleet_core.imports import explain, import_callable
-from qfleet_core.inputs import Reader, Stacks, split
+from qfleet_core.inputs import Readers, Stacks
 from qfleet_core.layers import Noise
 from qfleet_core.spec import Spec
 
@@ -27,11 +27,9 @@ class OwnNetwork(nn.Module):
     def __init__(self, config: NetworkConfig, spec: Spec) -> None:
         super().__init__()
         self.spec = spec
-        self.readers = nn.ModuleList(
-            Reader(leaf, spec.stack, as_image=True) for leaf in spec.leaves
-        )
+        self.readers = Readers(spec, images=spec.leaves)
         make = import_callable(config.kind, "network.kind")
-        shapes = self._arranged([reader.shape for reader in self.readers])
+        shapes = self._arranged([reader.shape for reader in self.readers.each])
         self.own = make(shapes, spec.actions, **copy.deepcopy(config.kwargs))
         if not isinstance(self.own, nn.Module):
             raise BadInputError(
@@ -45,9 +43,8 @@ class OwnNetwork(nn.Module):
             tensor.data = tensor.data.contiguous()
 
     def forward(self, stacks: Stacks, noise: Noise = None) -> Tensor:
-        pairs = zip(self.readers, split(self.spec, stacks), strict=True)
         # Copies, because the user's layers may work in place, or `view` what they are given.
-        inputs = [read(x).clone(memory_format=torch.contiguous_format) for read, x in pairs]
+        inputs = [x.clone(memory_format=torch.contiguous_format) for x in self.readers.read(stacks)]
         q: Tensor = self.own(self._arranged(inputs))
         return q
 

@@ -148,6 +148,7 @@ class LearnerReport:
     gpu_busy: float | None = None
     gpu_used_bytes: float | None = None
     gpu_total_bytes: float | None = None
+    update_method: str | None = None
 
 
 @dataclass(frozen=True)

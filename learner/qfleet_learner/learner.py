@@ -10,12 +10,16 @@ from qfleet_core.config import Config
 from qfleet_core.errors import DivergedError
 from qfleet_core.networks import build_network, get_weights, require_same_shapes, set_weights
 from qfleet_core.own_network import blank_stacks
+from qfleet_core.precision import learning_dtype
 from qfleet_core.records import Draw, LearnerReport, LearnerState, Priorities, Weights
 from qfleet_core.seeds import Stream, draw_seeds, generator
 from qfleet_core.sizing import cache_slots
 from qfleet_core.spec import Spec
+from qfleet_learner.capture import cuda_graph
 from qfleet_learner.feed import Batch, Feed
 from qfleet_learner.gpu_meter import GpuMeter
+from qfleet_learner.optimiser import part_for
+from qfleet_learner.trial import speed_up
 from qfleet_learner.update import Outcome, UpdateStep
 
 Result = Weights | Priorities | None
@@ -43,6 +47,20 @@ class Learner:
         self._witness = blank_stacks(spec, 1).to(device)
         self._sums, self._summed = np.zeros(4), 0
         self._busy_seconds, self._gpu = 0.0, GpuMeter(device)
+        self.method: str | None = None
+        """How updates are computed, once `prepare` has settled that."""
+
+    def prepare(self, batch: Batch) -> None:
+        """What needs a real batch before the first update: centring, and the speed trials."""
+        config, step = self._config, self.step
+        if step.updates == 0:
+            step.online.readers.centre_on(batch.observations)
+            step.target.readers.centre_on(batch.observations)
+        # The user's own code may branch on values, which a graph would fix for ever.
+        graph = self._device.type == "cuda" and config.learner.cuda_graph
+        record = cuda_graph if graph and not config.network.is_own else None
+        dtype = learning_dtype(config, self._device)
+        self.method = ", ".join(speed_up(step, batch, dtype, record))
 
     def train(self, draw: Draw) -> Iterator[Result]:
         """Trains on a draw piece by piece, yielding what should be sent on as it becomes ready.
@@ -99,9 +117,8 @@ class Learner:
         for prefix, network in (("online", step.online), ("target", step.target)):
             tensors |= network.state_dict(prefix=f"{prefix}.")
         for name, parameter in step.online.named_parameters():
-            view = (parameter.shape, parameter.stride(), parameter.storage_offset())
-            tensors[f"adam.mean.{name}"] = adam.mean.as_strided(*view)
-            tensors[f"adam.variance.{name}"] = adam.variance.as_strided(*view)
+            tensors[f"adam.mean.{name}"] = part_for(parameter, adam.mean)
+            tensors[f"adam.variance.{name}"] = part_for(parameter, adam.variance)
         return tensors
 
     def report(self) -> LearnerReport:
@@ -115,6 +132,7 @@ class Learner:
             self._busy_seconds,
             *means,
             **self._gpu.read(),
+            update_method=self.method,
         )
         self._sums, self._summed, self._busy_seconds = np.zeros(4), 0, 0.0
         return report
@@ -131,20 +149,23 @@ class Learner:
         learning_rate = config.learning_rate.at(draw.env_steps)
         outcomes = []
         for batch in batches:
+            if self.method is None:
+                self.prepare(batch)
             outcomes.append(self.step(batch, learning_rate))
             self._witness = batch.observations[:1]
             due = self.step.updates % config.publish_period_updates == 0
             yield self.weights() if due else None
 
         stacked = Outcome(*map(torch.stack, zip(*outcomes, strict=True)))
-        errors = stacked.errors.abs()
-        means = [stacked.loss.mean(), stacked.q.mean(), errors.mean(), stacked.gradient_norm.mean()]
-        summary = torch.stack(means).cpu().numpy()
+        sizes = stacked.errors.abs().ravel()
+        means = [stacked.loss.mean(), stacked.q.mean(), sizes.mean(), stacked.gradient_norm.mean()]
+        # The only wait for the device in a draw.
+        fetched = torch.cat([torch.stack(means), sizes]).cpu().numpy()
+        summary, errors = fetched[: len(means)], fetched[len(means) :]
         if not np.isfinite(summary).all():
             raise DivergedError(f"the loss is not finite by update {self.step.updates}")
         self._sums += summary.astype(np.float64) * len(outcomes)
         self._summed += len(outcomes)
         for part in draw.parts if self._config.prioritised else ():
-            own = errors.cpu().numpy().ravel()[part.places]
-            yield Priorities(part.shard, part.replay_id, part.keys, own)
+            yield Priorities(part.shard, part.replay_id, part.keys, errors[part.places])
         yield None

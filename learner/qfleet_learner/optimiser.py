@@ -21,6 +21,11 @@ def flatten(network: nn.Module) -> Tensor:
     return flat
 
 
+def part_for(parameter: Tensor, moments: Tensor) -> Tensor:
+    """The view of one of Adam's flat tensors that belongs to a flattened parameter."""
+    return moments.as_strided(parameter.shape, parameter.stride(), parameter.storage_offset())
+
+
 class FlatAdam:
     """Fused Adam with gradient clipping, for a network that `flatten` has put in `flat`."""
 
@@ -34,8 +39,11 @@ class FlatAdam:
         self.mean = torch.zeros_like(self._weights)
         self.variance = torch.zeros_like(self._weights)
         self.steps = flat.new_zeros(())
+        self.learning_rate = flat.new_zeros(())
+        """On the device, where a captured step reads it anew each time."""
+        self.tensors = [self._gradient, self.mean, self.variance, self.steps]
 
-    def step(self, learning_rate: float) -> Tensor:
+    def step(self) -> Tensor:
         """Applies and clears the gradient, and returns its norm before clipping."""
         norm = self._gradient.dot(self._gradient).sqrt_()
         adam(
@@ -50,7 +58,7 @@ class FlatAdam:
             amsgrad=False,
             beta1=0.9,
             beta2=0.999,
-            lr=learning_rate,
+            lr=self.learning_rate,
             weight_decay=0.0,
             eps=self._epsilon,
             maximize=False,

@@ -1,6 +1,7 @@
 """One gradient step of deep Q-learning, with every option that changes it."""
 
 import copy
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -43,16 +44,33 @@ class UpdateStep:
             self.online, self.online_flat, learner.adam_epsilon, learner.max_gradient_norm
         )
         self.updates = 0
+        self.descend: Callable[[Batch], tuple[Tensor, ...]] = (
+            self._descend_on_own if self._own else self._descend
+        )
+        """All of an update that is the same each time. It never waits for the device."""
+
+    def compute_in(self, dtype: torch.dtype) -> None:
+        for network in (self.online, self.target):
+            network.readers.compute_in(dtype)
 
     def __call__(self, batch: Batch, learning_rate: float) -> Outcome:
-        if not self._own:
-            return self._update(batch, learning_rate)
+        self.optimiser.learning_rate.fill_(learning_rate)
+        outcome = Outcome(*self.descend(batch))
+        self.updates += 1
+        if self.updates % self._config.target_period_updates == 0:
+            self.target_flat.lerp_(self.online_flat, self._config.target_mix)
+            if self._own:  # its buffers may be integers, or have been replaced by new tensors
+                for old, new in zip(self.target.buffers(), self.online.buffers(), strict=True):
+                    old.copy_(new.detach())
+        return outcome
+
+    def _descend_on_own(self, batch: Batch) -> Outcome:
         # Dropout draws from torch's global generator, which is the caller's and is not saved.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self._seed + self.updates)
-            return self._update(batch, learning_rate)
+            return self._descend(batch)
 
-    def _update(self, batch: Batch, learning_rate: float) -> Outcome:
+    def _descend(self, batch: Batch) -> Outcome:
         config = self._config
         if self._own:
             self.online.eval()
@@ -69,23 +87,17 @@ class UpdateStep:
             each = losses.quantile_loss(predicted, fractions, wanted, config.loss)
         loss = (each if batch.weights is None else each * batch.weights).mean()
         loss.backward()
-        norm = self.optimiser.step(learning_rate)
-
-        self.updates += 1
-        if self.updates % config.target_period_updates == 0:
-            self.target_flat.lerp_(self.online_flat, config.target_mix)
-            if self._own:  # its buffers may be integers, or have been replaced by new tensors
-                for old, new in zip(self.target.buffers(), self.online.buffers(), strict=True):
-                    old.copy_(new.detach())
+        norm = self.optimiser.step()
         q = predicted.detach().mean(1)
         return Outcome(wanted.mean(1) - q, q, loss.detach(), norm)
 
     def _targets(self, batch: Batch) -> Tensor:
         config, noise = self._config, self.generator
         valuer = self.target if config.target_network else self.online
-        returns = valuer.returns(batch.next_observations, self._fractions(batch), noise)
+        following = self.online.readers.read(batch.next_observations)
+        returns = valuer.returns(following, self._fractions(batch), noise)
         double = config.double and config.target_network
-        chooser_q = self.online(batch.next_observations, noise) if double else returns.mean(1)
+        chooser_q = self.online(following, noise) if double else returns.mean(1)
         chooser_q = self._allowed(chooser_q, batch.next_observations)
         if not config.munchausen:
             values = targets.greedy_value(returns, chooser_q)

@@ -123,6 +123,8 @@ class Status(BaseModel, frozen=True, use_attribute_docstrings=True):
     """The memory of the learner's GPU."""
     device: str | None = None
     """The learner's device."""
+    update_method: str | None = None
+    """`float32` or `bfloat16`, then `graph` if updates are replayed, and any speed-up refused."""
     metrics_url: str | None = None
     """Where Prometheus can scrape the run while it lives."""
     processes: tuple[Process, ...] = ()

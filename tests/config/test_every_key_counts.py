@@ -92,6 +92,7 @@ FLIPS = {
     "network.impala_width": (2, "weights", IMPALA),
     "network.spectral_norm": (True, "weights", IMPALA),
     "network.pool_size": (2, "weights", CNN),
+    "network.centre_images": (True, "weights", CNN),
     "network.hidden": ([9], "weights", {}),
     "network.layer_norm": (True, "weights", {}),
     "network.dueling": (True, "weights", {}),
@@ -106,6 +107,7 @@ FLIPS = {
     "replay.importance_exponent": (falling(0.4, 1), "weights", PRIORITISED),
     "learner.device": ("cuda", "device", {"learner.device": "cpu"}),
     "learner.threads": (2, "threads", {"stop.env_steps": 24}),
+    "learner.precision": ("bfloat16", "weights", CNN | {"learner.precision": "float32"}),
     "learner.gamma": (0.5, "weights", {}),
     "learner.n_step": (2, "weights", {}),
     "learner.batch_size": (4, "weights", {}),
@@ -171,7 +173,8 @@ def outcome(changes):
 def test_every_key_of_the_algorithm_has_a_case():
     sections = ("env", "exploration", "network", "replay", "learner", "eval")
     keys = {key for key in known_keys() if key.count(".") == 1 and key.split(".")[0] in sections}
-    assert keys - {"replay.memory_gb", "replay.shards"} == FLIPS.keys() - {"seed"}
+    tested_elsewhere = {"replay.memory_gb", "replay.shards", "learner.cuda_graph"}
+    assert keys - tested_elsewhere == FLIPS.keys() - {"seed"}
 
 
 def test_an_unchanged_config_changes_nothing():
@@ -197,6 +200,7 @@ def test_the_cache_and_evaluation_do_not_change_what_is_learned(change):
         *((key, {}) for key in ("network.convolutions", "network.pool_size")),
         *((key, {}) for key in ("replay.priority_exponent", "replay.importance_exponent")),
         *((key, {}) for key in ("learner.munchausen_temperature", "learner.munchausen_scale")),
+        *((key, {}) for key in ("network.centre_images", "learner.precision")),
         ("exploration.temperature", {}),
         ("network.kwargs", {}),
         ("network.dueling", {"network.kind": "mine:Network"}),

@@ -8,7 +8,7 @@ import torch
 from torch import tensor
 from torch.testing import assert_close
 
-from qfleet_core import chunks
+from qfleet_core import chunks, kernels
 from qfleet_core.config import NetworkConfig
 from qfleet_core.inference import Inference
 from qfleet_core.layers import Dense, Residual, cosine_features, dueling, noise_term
@@ -129,3 +129,24 @@ def test_stack_positions_pad_what_came_before_the_episode():
     now, then = chunks.stack_positions(transitions, 3).tolist()
     assert now == [[-1, -1, 2], [0, 1, 2]]
     assert then == [[-1, 2, 3], [255, 256, 257]]
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 3, 3), (1, 4, 1, 1), (5, 4, 9, 7), (2, 12, 84, 84)])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+def test_the_quick_transposition_moves_no_pixel(shape, dtype):
+    images = torch.randint(256, shape).to(dtype)
+    for given in (images, images.flip(0).transpose(2, 3)):
+        moved = kernels.channels_last(given)
+        assert torch.equal(moved, given)
+        assert moved.is_contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize("rows", [(9,), (9, 3)])
+def test_a_large_product_and_its_gradients_are_exact(rows):
+    shapes = [(*rows, 300), (250, 300), (250,), (*rows, 250)]
+    *inputs, pull = (torch.randint(-9, 9, shape).float().requires_grad_() for shape in shapes)
+    x, weight, bias = inputs
+    found, wanted = kernels.linear(x, weight, bias), x @ weight.T + bias
+    assert torch.equal(found, wanted)
+    gradients = [torch.autograd.grad(y, inputs, pull) for y in (found, wanted)]
+    assert_close(*gradients, rtol=0, atol=0)

@@ -59,7 +59,8 @@ def test_flat_adam_matches_torchs_adam_and_clipping_on_channels_last_convolution
         reference.param_groups[0]["lr"] = rate
         reference.step()
         reference.zero_grad()
-        assert_close(optimiser.step(rate), norm)
+        optimiser.learning_rate.fill_(rate)
+        assert_close(optimiser.step(), norm)
         assert_close(ours.state_dict(), plain.state_dict())
 
 

@@ -1,0 +1,93 @@
+"""Speeding an update step up, as far as it still agrees with the plain float32 one."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from qfleet_learner.capture import Captured, Recorder, mapped
+from qfleet_learner.feed import Batch
+from qfleet_learner.optimiser import part_for
+from qfleet_learner.update import UpdateStep
+
+_BFLOAT16_TOLERANCE = {"values": 0.05, "gradient": 0.5, "movement": 0.7}
+"""Rounding flips some ReLUs and argmaxes. A wrong kernel gives a distance near 1, or NaN."""
+_GRAPH_TOLERANCE = {"values": 0.02, "gradient": 0.1, "movement": 0.2}
+"""The kernels are the same, but they may add in another order."""
+
+
+def speed_up(
+    step: UpdateStep, batch: Batch, dtype: torch.dtype, record: Recorder | None
+) -> list[str]:
+    """Tries bfloat16 and then a graph on a real batch, keeps each that passes, and describes both.
+
+    The trials leave no trace in the networks, the optimiser or the generator.
+    """
+    notes = ["float32"]
+    if dtype == torch.float32 and not record:
+        return notes
+    # Recorded on one batch and tried on another, so that an input fixed in the graph shows.
+    other = mapped(batch, lambda tensor: tensor.roll(1, 0))
+    other = other._replace(actions=batch.actions, rewards=batch.rewards + 1)
+    wanted = _effects(step, other)
+    if dtype != torch.float32:
+        step.compute_in(dtype)
+        halved = _effects(step, other)
+        if fault := _disagreement(halved, wanted, _BFLOAT16_TOLERANCE):
+            step.compute_in(torch.float32)
+            notes.append(f"bfloat16 refused ({fault})")
+        else:
+            notes, wanted = ["bfloat16"], halved
+    if record:
+        eager = step.descend
+        try:
+            with _undone(step):
+                step.optimiser.learning_rate.zero_()
+                step.descend = Captured(eager, batch, step.generator, record)
+            fault = _disagreement(_effects(step, other), wanted, _GRAPH_TOLERANCE)
+        except RuntimeError as error:
+            fault = str(error).partition("\n")[0]
+        if fault:
+            step.descend = eager
+        notes.append(f"graph refused ({fault})" if fault else "graph")
+    return notes
+
+
+def _effects(step: UpdateStep, batch: Batch) -> dict[str, Tensor]:
+    """What an update does. It is run twice, because a graph must also be right when repeated."""
+    with _undone(step):
+        adam, before = step.optimiser, step.online_flat.clone()
+        adam.learning_rate.zero_()
+        adam.mean.zero_()
+        step.descend(batch)
+        adam.learning_rate.fill_(1e-4)
+        errors, q, *_ = step.descend(batch)
+        effects = {"values": torch.cat([q, q + errors]), "movement": step.online_flat - before}
+        # Layer by layer, because the head's gradient would hide a wrong one in the torso.
+        for name, parameter in step.online.named_parameters():
+            if parameter.dim() > 1:
+                effects[f"gradient of {name}"] = part_for(parameter, adam.mean).clone()
+        return effects
+
+
+def _disagreement(
+    found: dict[str, Tensor], wanted: dict[str, Tensor], tolerances: dict[str, float]
+) -> str | None:
+    for name, right in wanted.items():
+        distance, length = (found[name] - right).norm(), right.norm()
+        if not distance <= tolerances[name.partition(" ")[0]] * length:
+            return f"{name} off by {float(distance / length):.0%}"
+    return None
+
+
+@contextmanager
+def _undone(step: UpdateStep) -> Iterator[None]:
+    tensors = [step.online_flat, step.target_flat, *step.optimiser.tensors]
+    saved, noise = [tensor.clone() for tensor in tensors], step.generator.get_state()
+    try:
+        yield
+    finally:
+        for tensor, value in zip(tensors, saved, strict=True):
+            tensor.copy_(value)
+        step.generator.set_state(noise)

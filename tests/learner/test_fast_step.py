@@ -1,0 +1,180 @@
+"""bfloat16 and recorded updates against the plain float32 one, on the CPU and on any GPU."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from qfleet_core import layers
+from qfleet_core.config import Config
+from qfleet_core.spec import Spec
+from qfleet_learner.capture import cuda_graph, mapped
+from qfleet_learner.feed import Batch
+from qfleet_learner.learner import Learner
+from qfleet_learner.trial import speed_up
+
+SPEC = Spec((12, 12), "uint8", stack=2, actions=3, scale=1 / 255)
+SIZE = 32
+CNN = {"kind": "cnn", "convolutions": [[8, 4, 2], [8, 3, 1]], "hidden": [16]}
+IMPALA = {"kind": "impala", "impala_width": 1, "spectral_norm": True, "hidden": [16]}
+RECIPES = {
+    "dqn": (CNN, {"double": False}),
+    "pong": (CNN | {"dueling": True, "layer_norm": True, "centre_images": True}, {}),
+    "btr": (IMPALA | {"noisy": True, "quantiles": 4, "dueling": True}, {"munchausen": True}),
+}
+NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=NO_GPU)]
+
+
+class Tape(TorchDispatchMode):
+    """A CUDA graph's rules on a CPU: the same kernels run again on the same memory, with Python's
+    numbers as they were, and no value may be read back by the host.
+    """
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, kernel, types, args=(), kwargs=None):
+        waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+        if waits & set(kernel.tags):
+            raise RuntimeError(f"{kernel} waits for the device")
+        result = kernel(*args, **kwargs or {})
+        if not kernel.is_view:
+            self.calls.append((kernel, args, kwargs or {}, result))
+        return result
+
+    def replay(self):
+        with torch.no_grad():
+            for kernel, args, kwargs, result in self.calls:
+                again = kernel(*args, **kwargs)
+                for old, new in zip(tree_leaves(result), tree_leaves(again), strict=True):
+                    if isinstance(old, torch.Tensor):
+                        old.data.copy_(new)
+
+
+def taped(work, generator, leave_out=None):
+    with Tape() as tape:
+        outputs = work()
+    tape.calls = [call for call in tape.calls if not (leave_out and leave_out in str(call[0]))]
+    return tape.replay, outputs
+
+
+def learner_for(recipe, device="cpu", **settings):
+    network, options = RECIPES[recipe]
+    options = options | {"device": device, "batch_size": SIZE, "target_period_updates": 3}
+    options |= {"adam_epsilon": 1e-3, **settings}
+    return Learner(Config(env={"id": "Any-v0"}, network=network, learner=options), SPEC)
+
+
+def batches(count, device="cpu"):
+    rng = torch.Generator().manual_seed(0)
+    for _ in range(count):
+        shape = (2, SIZE, *SPEC.stack_shape)
+        now, then = torch.randint(256, shape, dtype=torch.uint8, generator=rng)
+        actions = torch.randint(3, (SIZE,), generator=rng)
+        rewards, discounts, weights = torch.rand(3, SIZE, generator=rng)
+        batch = Batch(now, actions, rewards, discounts, then, weights)
+        yield mapped(batch, lambda tensor: tensor.to(device))
+
+
+def trained(recipe, device, dtype=torch.float32, record=None):
+    """What the trials said, then the TD errors and the weights' movement over eight updates."""
+    step = learner_for(recipe, device).step
+    first = next(batches(1, device))
+    step.online.readers.centre_on(first.observations)
+    step.target.readers.centre_on(first.observations)
+    notes, before = speed_up(step, first, dtype, record), step.online_flat.clone()
+    rates = [1e-3 / (1 + number) for number in range(8)]
+    errors = [step(*pair).errors for pair in zip(batches(8, device), rates, strict=True)]
+    return notes, torch.stack(errors), step.online_flat - before
+
+
+def distance(found, wanted):
+    return float((found - wanted).norm() / wanted.norm())
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_bfloat16_learns_nearly_what_float32_does(recipe, device):
+    notes, errors, movement = trained(recipe, device, torch.bfloat16)
+    _, plain_errors, plain_movement = trained(recipe, device)
+    assert (notes, errors.dtype, movement.dtype) == (["bfloat16"], torch.float32, torch.float32)
+    assert 0 < distance(errors, plain_errors) < 0.05
+    assert distance(movement, plain_movement) < 0.2
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_a_recorded_update_follows_new_batches_rates_noise_and_targets(recipe, device):
+    notes, errors, movement = trained(
+        recipe, device, record=taped if device == "cpu" else cuda_graph
+    )
+    _, plain_errors, plain_movement = trained(recipe, device)
+    assert notes == ["float32", "graph"]
+    tolerance = 0 if device == "cpu" else 0.02
+    assert distance(errors, plain_errors) <= tolerance
+    assert distance(movement, plain_movement) <= tolerance
+
+
+def frozen_inputs(work, generator):
+    outputs = work()
+    return lambda: None, outputs
+
+
+def failing(work, generator):
+    work()
+    raise RuntimeError("capture failed\nand a long story")
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        frozen_inputs,
+        failing,
+        lambda *arguments: taped(*arguments, leave_out="fused_adam"),
+        lambda *arguments: taped(*arguments, leave_out="zero_"),
+        lambda *arguments: taped(*arguments, leave_out="channel_shuffle"),
+    ],
+    ids=["does nothing", "raises", "never steps", "keeps old gradients", "keeps old frames"],
+)
+def test_a_faulty_graph_is_refused_and_leaves_no_trace(record):
+    notes, *results = trained("pong", "cpu", record=record)
+    assert notes[1].startswith("graph refused (")
+    assert_close(results, trained("pong", "cpu")[1:], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("fault", [torch.nan, -1.0, 0.0])
+def test_faulty_bfloat16_kernels_are_refused_and_leave_no_trace(fault, monkeypatch):
+    wanted, forward = trained("btr", "cpu")[1:], layers.Conv.forward
+
+    def broken(self, x):
+        return forward(self, x) * (fault if x.dtype == torch.bfloat16 else 1)
+
+    monkeypatch.setattr(layers.Conv, "forward", broken)
+    notes, *results = trained("btr", "cpu", torch.bfloat16)
+    assert notes[0] == "float32"
+    assert notes[1].startswith("bfloat16 refused (")
+    assert_close(results, wanted, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("graph", [False, True])
+def test_the_learner_reports_how_it_updates(graph, device):
+    learner = learner_for("dqn", device, precision="bfloat16", cuda_graph=graph)
+    learner.prepare(next(batches(1, device)))
+    assert learner.report().update_method == "bfloat16" + ", graph" * (graph and device == "cuda")
+
+
+def test_centring_is_fitted_once_and_travels_with_the_weights():
+    first, second = batches(2)
+    learner, heir = learner_for("pong"), learner_for("pong")
+    learner.prepare(first)
+    heir.adopt(learner.weights())
+    heir.prepare(second)
+    for network in (learner.step.online, learner.step.target, heir.step.online, heir.step.target):
+        network.readers.compute_in(torch.float32)
+        newest = network.readers.read(first.observations)[0][:, -1]
+        assert_close(newest.mean(0), torch.zeros(12, 12))
+        assert_close(newest.square().mean(), torch.tensor(1.0))
