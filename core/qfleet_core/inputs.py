@@ -1,6 +1,6 @@
 """From stored frames to what a network computes with, in training and in an exported graph."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -20,9 +20,9 @@ Stacks = Tensor | list[Tensor] | Inputs
 """[B, stack, *frame] as stored, or already split into [B, stack, *leaf] for each leaf, or read."""
 
 
-def split(spec: Spec, stacks: Tensor | list[Tensor]) -> list[Tensor]:
+def split(spec: Spec, stacks: Stacks) -> Sequence[Tensor]:
     """Views of each leaf."""
-    if isinstance(stacks, list):
+    if not isinstance(stacks, Tensor):
         return stacks
     if not spec.packed:
         return [stacks]

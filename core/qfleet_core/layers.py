@@ -46,7 +46,8 @@ class Conv(nn.Conv2d):
 
     def forward(self, x: Tensor) -> Tensor:
         assert self.bias is not None
-        return self._conv_forward(x, self.weight.to(x.dtype), self.bias.to(x.dtype))
+        y: Tensor = self._conv_forward(x, self.weight.to(x.dtype), self.bias.to(x.dtype))
+        return y
 
 
 class Dense(nn.Linear):

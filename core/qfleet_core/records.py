@@ -139,6 +139,7 @@ class LearnerReport:
     updates: int
     samples: int
     device: str
+    update_method: str | None
     cache_bytes: int
     busy_seconds: float
     loss: float | None = None
@@ -148,7 +149,6 @@ class LearnerReport:
     gpu_busy: float | None = None
     gpu_used_bytes: float | None = None
     gpu_total_bytes: float | None = None
-    update_method: str | None = None
 
 
 @dataclass(frozen=True)

@@ -128,11 +128,11 @@ class Learner:
             updates,
             updates * self._config.learner.batch_size,
             self._device.type,
+            self.method,
             self.feed.used_bytes,
             self._busy_seconds,
             *means,
             **self._gpu.read(),
-            update_method=self.method,
         )
         self._sums, self._summed, self._busy_seconds = np.zeros(4), 0, 0.0
         return report

@@ -38,7 +38,7 @@ def test_a_tally_turns_reports_into_shares_frames_and_dollars(monkeypatch):
     for report in [
         ActorReport(0, [], 0.1, busy_seconds=1.0),
         ActorReport(1, [], 0.1, busy_seconds=3.0),
-        LearnerReport(1, 32, "cuda", 0, busy_seconds=1.0, gpu_busy=0.2),
+        LearnerReport(1, 32, "cuda", None, 0, busy_seconds=1.0, gpu_busy=0.2),
         ReplayReport(0, 5, 0, 0, 0, age_seconds=9.0, busy_seconds=0.2),
         ReplayReport(1, 5, 0, 0, 0, age_seconds=4.0, busy_seconds=3.0),
         GateReport(10, 0, None),
