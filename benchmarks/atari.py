@@ -1,0 +1,232 @@
+"""Pong end to end: env steps a second beside Stable-Baselines3, RLlib and the machine's limit.
+
+python benchmarks/atari.py --peers .peers/bin/python
+python benchmarks/atari.py --peers .peers/bin/python --variants --repeats 1
+python benchmarks/atari.py --samples-per-insert 8 --seconds 30
+
+Every side does the work of the `dqn` preset at batch 256: the same emulator and preprocessing, 16
+games, the Nature network, plain DQN, and Adam with clipping, with ε = 0.01 and no evaluation. The
+peers compute in float32. The limit is every core doing nothing but qfleet's stepping, inference
+and updates. All cores that this process may use are used: choose them with taskset.
+"""
+
+import multiprocessing
+import os
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from statistics import linear_regression, median
+from typing import NamedTuple
+from unittest import mock
+
+import torch
+
+from data_path import QUIET, bare_rate
+from measuring import (
+    add_peers_option,
+    count,
+    median_and_spread,
+    options_parser,
+    print_table,
+    run_peer,
+    run_qfleet,
+)
+from qfleet import machine, preflight
+from qfleet.config_source import load_config
+from qfleet.run_folder import RunFolder
+from qfleet_actors import atari
+from qfleet_actors.envs import find_env
+from qfleet_core.config import Config
+from qfleet_learner.feed import Batch
+from qfleet_learner.learner import Learner
+
+WORK = {
+    "exploration.epsilon": 0.01,
+    "replay.capacity": 100_000,
+    "replay.warmup_transitions": 1024,
+    "learner.batch_size": 256,
+    "learner.device": "cpu",
+    **{f"eval.{key}": value for key, value in QUIET["eval"].items()},
+}
+PRECISIONS = {"qfleet": {}, "qfleet, float32": {"learner.precision": "float32"}}
+SETTLING_SECONDS = 4
+"""Covers qfleet's warm-up, and the time for which its actor may run ahead of the learner."""
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(10**9), "MALLOC_TRIM_THRESHOLD_": str(10**9)}
+"""For the peers and the limit: stops glibc from giving back a batch's memory after each update."""
+
+
+@dataclass
+class Peer:
+    script: str
+    settings: dict[str, int] = field(default_factory=dict)
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+PEERS = {
+    "Stable-Baselines3": Peer("sb3_atari.py"),
+    "RLlib": Peer("rllib_atari.py", {"remote_runners": 0}),
+}
+# Whether these help depends on how threads share the cores, so --variants tries them.
+VARIANTS = {
+    "Stable-Baselines3, idle threads sleep": Peer(
+        "sb3_atari.py", environment={"OMP_WAIT_POLICY": "PASSIVE"}
+    ),
+    "Stable-Baselines3, one emulator thread": Peer("sb3_atari.py", {"emulator_threads": 1}),
+    "RLlib, remote runner": Peer("rllib_atari.py", {"remote_runners": 1}),
+}
+
+
+class Rate(NamedTuple):
+    env_steps_per_second: float
+    samples_per_insert: float
+    """By the trainer's own counters."""
+
+
+def steady_rate(points: Sequence[Sequence[float]], samples_per_insert: int) -> Rate:
+    """The rate of a trace of (seconds, env steps, samples trained).
+
+    Steps arrive in bursts and may run ahead of training, so only those trained for are counted.
+    """
+    seconds, env_steps, samples = zip(*points, strict=True)
+    trained = linear_regression(seconds, samples).slope
+    collected = linear_regression(seconds, env_steps).slope
+    return Rate(trained / samples_per_insert, trained / collected)
+
+
+def qfleet_trace(overrides: dict, seconds: float) -> list[tuple[float, int, int]]:
+    end = SETTLING_SECONDS + seconds
+    settings = [f"{key}={value}" for key, value in (overrides | {"stop.seconds": end}).items()]
+    with tempfile.TemporaryDirectory() as run:
+        run_qfleet("train", "dqn", *settings, "--out", run)
+        rows = RunFolder(run).history()
+    points = [(row["train_seconds"], row["env_steps"], row["samples"]) for row in rows]
+    return [point for point in points if SETTLING_SECONDS <= point[0] <= end]
+
+
+def peer_trace(python: str, peer: Peer, config: Config, seconds: float) -> list[list[float]]:
+    """Runs a peer on the work that `config` describes."""
+    learner, ratio = config.learner, round(config.samples_per_insert)
+    work = {
+        "ale": atari.settings(find_env(config.env.id), config.env.kwargs),
+        "envs": config.actors.envs_per_actor,
+        "epsilon": config.exploration.epsilon.end,
+        "capacity": config.replay.capacity,
+        "warmup_transitions": config.warmup_transitions,
+        "samples_per_insert": ratio,
+        "batch_size": learner.batch_size,
+        "learning_rate": learner.learning_rate.end,
+        "adam_epsilon": learner.adam_epsilon,
+        "max_gradient_norm": learner.max_gradient_norm,
+        "target_period_env_steps": learner.target_period_updates * learner.batch_size // ratio,
+        "torch_threads": machine.cores(),
+        "emulator_threads": machine.cores(),
+    }
+    with mock.patch.dict(os.environ, KEEP_MEMORY | peer.environment):
+        return run_peer(python, peer.script, seconds=seconds, **work | peer.settings)
+
+
+def update_rate(config: Config, seconds: float) -> float:
+    """Samples a second of the update step alone, on a batch that never changes."""
+    spec, size = preflight.check_env(config).spec, config.learner.batch_size
+    now, later = torch.randint(256, (2, size, *spec.stack_shape), dtype=torch.uint8)
+    actions, discounts = torch.randint(spec.actions, (size,)), torch.full((size,), 0.99)
+    batch = Batch(now, actions, torch.randn(size), discounts, later, None)
+    step, learning_rate = Learner(config, spec).step, config.learner.learning_rate.end
+    for _ in range(3):
+        step(batch, learning_rate)
+    samples, started = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - started) < seconds:
+        step(batch, learning_rate)
+        samples += size
+    return samples / elapsed
+
+
+def core_rates(overrides: dict, seconds: float) -> tuple[float, float]:
+    torch.set_num_threads(1)
+    config = load_config("dqn", overrides)
+    return bare_rate(config, seconds), update_rate(config, seconds)
+
+
+class Limit(NamedTuple):
+    """What all cores together do in a second, if they only act or only update."""
+
+    env_steps: float
+    samples: float
+
+    @classmethod
+    def measure(cls, overrides: dict, seconds: float) -> "Limit":
+        """Runs one single-threaded process on each core, all at once."""
+        cores = machine.cores()
+        with (
+            mock.patch.dict(os.environ, KEEP_MEMORY),
+            multiprocessing.get_context("spawn").Pool(cores) as pool,
+        ):
+            each = pool.starmap(core_rates, [(overrides, seconds)] * cores, chunksize=1)
+        return cls(*map(sum, zip(*each, strict=True)))
+
+    def env_steps_per_second(self, samples_per_insert: int) -> float:
+        return 1 / (1 / self.env_steps + samples_per_insert / self.samples)
+
+
+def rate_rows(
+    rates: dict[str, list[Rate]], limits: dict[str, list[Limit]], samples_per_insert: int
+) -> Iterator[tuple[str, ...]]:
+    speeds = {name: [rate.env_steps_per_second for rate in runs] for name, runs in rates.items()}
+    allowed = {
+        name: [limit.env_steps_per_second(samples_per_insert) for limit in runs]
+        for name, runs in limits.items()
+    }
+    peers = [median(speeds[name]) for name in speeds if name not in PRECISIONS]
+
+    def over_peer(speed: list[float]) -> str:
+        return f"{median(speed) / max(peers):.2f}×" if peers else ""
+
+    for name, speed in speeds.items():
+        counted = median_and_spread([rate.samples_per_insert for rate in rates[name]], ".2f")
+        share = median(speed) / median(allowed.get(name, allowed["qfleet, float32"]))
+        yield name, median_and_spread(speed), counted, over_peer(speed), f"{share:.0%}"
+    for name, speed in allowed.items():
+        yield f"The limit of {name}", median_and_spread(speed), "", over_peer(speed), ""
+
+
+def main() -> None:
+    parser = options_parser(__doc__)
+    add_peers_option(parser)
+    parser.add_argument("--seconds", type=count, default=10, help="of each measurement (10)")
+    parser.add_argument("--repeats", type=count, default=3, help="of each measurement (3)")
+    parser.add_argument("--samples-per-insert", type=count, nargs="+", default=[1, 8], metavar="N")
+    parser.add_argument("--variants", action="store_true", help="try more settings of the peers")
+    options = parser.parse_args()
+    if options.seconds < 4:
+        parser.error(f"--seconds {options.seconds} is too short for a steady rate: give 4 or more")
+    peers = (PEERS | VARIANTS if options.variants else PEERS) if options.peers else {}
+
+    # Each repeat measures everything, so that a drift in the machine's speed touches all alike.
+    limits = defaultdict(list)
+    rates = {ratio: defaultdict(list) for ratio in options.samples_per_insert}
+    for _ in range(options.repeats):
+        for name, precision in PRECISIONS.items():
+            limits[name].append(Limit.measure(WORK | precision, options.seconds / 4))
+        for ratio, measured in rates.items():
+            work = WORK | {"replay.samples_per_insert": ratio}
+            for name, precision in PRECISIONS.items():
+                trace = qfleet_trace(work | precision, options.seconds)
+                measured[name].append(steady_rate(trace, ratio))
+            for name, peer in peers.items():
+                trace = peer_trace(options.peers, peer, load_config("dqn", work), options.seconds)
+                measured[name].append(steady_rate(trace, ratio))
+
+    print(f"Cores: {machine.cores()}. Repeats: {options.repeats}. Median (least to greatest).\n")
+    columns = ["Env steps/s", "Samples per insert", "Over the faster peer", "Share of its limit"]
+    for ratio, measured in rates.items():
+        print_table([f"Pong at {ratio} per insert", *columns], rate_rows(measured, limits, ratio))
+    print_table(
+        ["Behind the limit", "Stepping and inference alone, steps/s", "Updates alone, samples/s"],
+        ([name, *map(median_and_spread, zip(*runs, strict=True))] for name, runs in limits.items()),
+    )
+
+
+if __name__ == "__main__":
+    main()
