@@ -4,15 +4,23 @@ import numpy as np
 
 from qfleet_core.spec import Array
 
+TOP_LEVELS = 11
+"""Levels that one running sum replaces, since each level costs several NumPy calls."""
+
 
 class SumTree:
-    """A float64 binary tree in one array. Parents are recomputed, so that none drifts."""
+    """Float64 binary trees side by side in one array, under a running sum of their roots.
+
+    Parents are recomputed from their children, so that none drifts.
+    """
 
     def __init__(self, capacity: int) -> None:
-        self._levels = (capacity - 1).bit_length()
-        self._first_leaf = 1 << self._levels
+        depth = (capacity - 1).bit_length()
+        self._levels, self._first_leaf = max(0, depth - TOP_LEVELS), 1 << depth
+        self._first_root = self._first_leaf >> self._levels
         self._nodes = np.zeros(2 * self._first_leaf)
         self.leaves = self._nodes[self._first_leaf : self._first_leaf + capacity]
+        self._roots = self._nodes[self._first_root : 2 * self._first_root]
 
     @staticmethod
     def bytes_for(capacity: int) -> int:
@@ -20,7 +28,7 @@ class SumTree:
 
     @property
     def total(self) -> float:
-        return float(self._nodes[1])
+        return float(self._roots.sum())
 
     def set(self, indices: Array, weights: Array) -> None:
         """Sets scattered leaves. Of repeated indices, the last counts."""
@@ -45,8 +53,10 @@ class SumTree:
 
     def find(self, masses: Array) -> Array:
         """The leaf on which each cumulative mass falls. Rounding never leads to an empty one."""
-        nodes, masses = self._nodes, masses.copy()
-        at = np.ones(masses.shape, np.int64)
+        ends = self._roots.cumsum()
+        roots = np.minimum(ends.searchsorted(masses, "right"), ends.searchsorted(ends[-1]))
+        masses = masses - np.append(0, ends).take(roots)
+        nodes, at = self._nodes, roots + self._first_root
         for _ in range(self._levels):
             at <<= 1
             left = nodes.take(at)

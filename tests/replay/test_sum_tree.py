@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 from scipy.stats import chisquare
 
+from qfleet_replay import sum_tree
 from qfleet_replay.sum_tree import SumTree
+
+
+@pytest.fixture(autouse=True, params=[1, sum_tree.TOP_LEVELS], ids=["deep", "flat"])
+def _top_levels(request, monkeypatch):
+    monkeypatch.setattr(sum_tree, "TOP_LEVELS", request.param)
 
 
 def test_a_million_updates_leave_no_drift():
@@ -36,3 +42,12 @@ def test_a_mass_rounded_past_the_total_finds_no_empty_leaf(capacity):
     tree = SumTree(capacity)
     tree.set(np.array([0]), np.array([0.3]))
     assert tree.find(np.array([0.3, 0.31])).tolist() == [0, 0]
+
+
+def test_a_large_tree_finds_what_one_running_sum_over_all_leaves_finds():
+    rng, tree = np.random.default_rng(0), SumTree(20_000)
+    tree.set_run(3000, rng.integers(3, size=9000))
+    tree.set(rng.integers(15_000, size=500), rng.integers(9, size=500))
+    masses = np.arange(0, tree.total, 0.5)
+    assert tree.total == tree.leaves.sum()
+    assert np.array_equal(tree.find(masses), tree.leaves.cumsum().searchsorted(masses, "right"))
