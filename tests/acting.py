@@ -51,12 +51,14 @@ def unpack(sent, config, spec):
     """Every transition in some packets, with its two stacks rebuilt from the chunks."""
     found = []
     for packet in sent:
-        decoded = [chunks.decompress(blob, spec, config.chunk_frames) for blob in packet.chunks]
-        positions = chunks.stack_positions(packet.transitions, spec.stack)
+        decoded = np.empty((len(packet.chunks), config.chunk_frames, *spec.frame_shape), spec.dtype)
+        for blob, frames in zip(packet.chunks, decoded, strict=True):
+            chunks.decompress(blob, frames.data.cast("B"))
+        padding = chunks.stack_padding(packet.transitions, spec.stack)
+        starts, places = chunks.stack_starts(packet.transitions), np.arange(spec.stack)
         for index, record in enumerate(packet.transitions):
-            at = positions[:, index]
-            stacks = decoded[record["chunk"]][record["row"] + at]
-            stacks[at == chunks.PADDING] = 0
+            stacks = decoded[record["chunk"]][starts[:, index, None] + places]
+            stacks[places < padding[:, index, None]] = 0
             numbers = (record[name].item() for name in ("action", "reward", "discount"))
             found.append(Experience(stacks[0], *numbers, stacks[1], packet.priorities[index]))
     return found

@@ -5,10 +5,11 @@ Row r of a chunk is the step that starts from frame `r + stack - 1`, so the chun
 that its transitions need.
 """
 
+import cramjam
 import lz4.block
 import numpy as np
 
-from qfleet_core.spec import Array, Spec
+from qfleet_core.spec import Array
 
 TRANSITION = np.dtype(
     [
@@ -22,26 +23,40 @@ TRANSITION = np.dtype(
     ]
 )
 
-PADDING = -1
+BUSY_CHUNK_BYTES = 3000
+"""Above this compressed size, decoding takes longer over the matches than over the bytes."""
 
 
 def compress(frames: Array) -> bytes:
+    """A busy picture is packed again with more effort: it shrinks, and decodes much faster.
+
+    The effort would be wasted on a quiet picture, and on one that hardly compresses.
+    """
     blob: bytes = lz4.block.compress(frames, store_size=False)
+    if BUSY_CHUNK_BYTES < len(blob) < frames.nbytes // 8:
+        blob = lz4.block.compress(frames, "high_compression", store_size=False, compression=4)
     return blob
 
 
-def decompress(blob: bytes, spec: Spec, chunk_frames: int) -> Array:
-    data = lz4.block.decompress(blob, uncompressed_size=chunk_frames * spec.frame_bytes)
-    return np.frombuffer(data, spec.dtype).reshape(chunk_frames, *spec.frame_shape)
+def decompress(blob: bytes, chunk: memoryview) -> None:
+    """Decodes straight into `chunk`, the bytes of all its frames, which lz4's own API cannot."""
+    if (size := cramjam.lz4.decompress_block_into(blob, chunk, len(chunk))) != len(chunk):
+        raise ValueError(f"a chunk holds {size} bytes of frames, not {len(chunk)}")
 
 
-def stack_positions(transitions: Array, stack: int) -> Array:
-    """Where the frames of each transition's two stacks lie, counted from its `row`.
+def stack_starts(transitions: Array) -> Array:
+    """The frames of its chunk at which each transition's observation, and the next one, begin.
 
-    [..., B] -> [..., 2, B, stack]: the observation, then the next one. A frame from before the
-    episode began is PADDING.
+    [..., B] -> [..., 2, B]
     """
-    ahead = np.stack([np.zeros_like(transitions["steps"]), transitions["steps"]], axis=-2)
-    positions = ahead[..., None] + np.arange(stack)
-    episode_start = stack - transitions["depth"].astype(np.int64)[..., None, :, None]
-    return np.where(positions >= episode_start, positions, PADDING)
+    rows = transitions["row"].astype(np.int64)
+    return np.stack([rows, rows + transitions["steps"]], axis=-2)
+
+
+def stack_padding(transitions: Array, stack: int) -> Array:
+    """How many frames at the start of each stack came before the episode, and stand for zeros.
+
+    [..., B] -> [..., 2, B]
+    """
+    before = stack - transitions["depth"].astype(np.int64)
+    return np.stack([before, np.maximum(before - transitions["steps"], 0)], axis=-2)

@@ -152,7 +152,7 @@ class Learner:
             if self.method is None:
                 self.prepare(batch)
             outcomes.append(self.step(batch, learning_rate))
-            self._witness = batch.observations[:1]
+            self._witness = batch.observations[:1].clone()
             due = self.step.updates % config.publish_period_updates == 0
             yield self.weights() if due else None
 

@@ -2,6 +2,8 @@
 
 import math
 
+import cramjam
+import lz4.block
 import numpy as np
 import pytest
 import torch
@@ -120,15 +122,30 @@ def test_published_weights_do_not_change_as_training_goes_on():
 
 def test_frames_that_do_not_compress_still_come_back_exactly():
     frames = np.random.default_rng(0).integers(256, size=(5, 84, 84), dtype=np.uint8)
-    assert np.array_equal(chunks.decompress(chunks.compress(frames), ATARI, 5), frames)
+    decoded = memoryview(bytearray(frames.nbytes))
+    chunks.decompress(chunks.compress(frames), decoded)
+    assert decoded == frames.tobytes()
 
 
-def test_stack_positions_pad_what_came_before_the_episode():
+@pytest.mark.parametrize(("size", "error"), [(99, cramjam.DecompressionError), (101, ValueError)])
+def test_a_chunk_of_another_size_is_refused(size, error):
+    with pytest.raises(error):
+        chunks.decompress(chunks.compress(np.ones(100, np.uint8)), memoryview(bytearray(size)))
+
+
+def test_a_busy_picture_is_packed_tighter_in_the_same_format():
+    rng = np.random.default_rng(0)
+    frames = rng.integers(256, size=(6, 84), dtype=np.uint8)[rng.integers(6, size=(22, 84))]
+    blob = chunks.compress(frames)
+    assert len(blob) < 0.8 * len(lz4.block.compress(frames, store_size=False))
+    assert lz4.block.decompress(blob, uncompressed_size=frames.nbytes) == frames.tobytes()
+
+
+def test_stacks_pad_what_came_before_the_episode():
     transitions = np.zeros(2, chunks.TRANSITION)
-    transitions["steps"], transitions["depth"] = [1, 255], [1, 3]
-    now, then = chunks.stack_positions(transitions, 3).tolist()
-    assert now == [[-1, -1, 2], [0, 1, 2]]
-    assert then == [[-1, 2, 3], [255, 256, 257]]
+    transitions["row"], transitions["steps"], transitions["depth"] = [0, 7], [1, 255], [1, 3]
+    assert chunks.stack_starts(transitions).tolist() == [[0, 7], [1, 262]]
+    assert chunks.stack_padding(transitions, 3).tolist() == [[2, 0], [1, 0]]
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 3, 3), (1, 4, 1, 1), (5, 4, 9, 7), (2, 12, 84, 84)])

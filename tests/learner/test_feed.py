@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from acting import packets, set_up, started_actor
+from qfleet_learner import feed, staging
 from storing import Path, audit
 
 LENGTHS = [1, 3, 7, 12]
@@ -22,6 +23,15 @@ def counter(settings):
     return set_up("worlds:Counter-v0", base | settings, lengths=LENGTHS)
 
 
+@pytest.fixture(params=["in place", "staged"])
+def transfers(request, monkeypatch):
+    """Staged transfers take a GPU's route, in small pieces, on the CPU."""
+    if request.param == "staged":
+        monkeypatch.setattr(staging, "writable_by_host", lambda _: False)
+        monkeypatch.setattr(feed, "MAX_TRANSFER_BYTES", 300)
+
+
+@pytest.mark.usefixtures("transfers")
 @pytest.mark.parametrize("slots", [0, 2, 9, 200])
 @pytest.mark.parametrize(
     "settings",
@@ -60,6 +70,7 @@ def test_a_cache_that_covers_the_replay_gets_each_chunk_once():
     assert arrived == sent
 
 
+@pytest.mark.usefixtures("transfers")
 def test_importance_weights_span_shards_whose_priorities_differ_100_to_1():
     replay = {"prioritised": True, "shards": 2, "priority_exponent": 1, "importance_exponent": 0.5}
     config, spec = counter(
@@ -78,6 +89,7 @@ def test_importance_weights_span_shards_whose_priorities_differ_100_to_1():
     np.testing.assert_allclose(batch.weights, np.where(from_loud, 0.1, 1.0), rtol=1e-5)
 
 
+@pytest.mark.usefixtures("transfers")
 def test_real_atari_stacks_survive_the_path_byte_for_byte():
     settings = {"env.frame_stack": 4, "learner.n_step": 3, "learner.batch_size": 8}
     settings |= {"replay.warmup_transitions": 0, "replay.samples_per_insert": 2}
