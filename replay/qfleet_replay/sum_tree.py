@@ -63,4 +63,5 @@ class SumTree:
             go_right = (masses >= left) & (nodes.take(at + 1) > 0)
             masses -= left * go_right
             at += go_right
-        return at - self._first_leaf
+        leaves: Array = at - self._first_leaf
+        return leaves
