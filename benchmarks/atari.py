@@ -55,6 +55,7 @@ SETTLING_SECONDS = 4
 """Covers qfleet's warm-up, and the time for which its actor may run ahead of the learner."""
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(10**9), "MALLOC_TRIM_THRESHOLD_": str(10**9)}
 """For the peers and the limit: stops glibc from giving back a batch's memory after each update."""
+COLUMNS = ["Env steps/s", "Over the faster peer", "Of its limit", "Counted per insert", "Updates"]
 
 
 @dataclass
@@ -82,6 +83,8 @@ class Rate(NamedTuple):
     env_steps_per_second: float
     samples_per_insert: float
     """By the trainer's own counters."""
+    method: str = "float32"
+    """How its updates were computed."""
 
 
 def steady_rate(points: Sequence[Sequence[float]], samples_per_insert: int) -> Rate:
@@ -95,17 +98,21 @@ def steady_rate(points: Sequence[Sequence[float]], samples_per_insert: int) -> R
     return Rate(trained / samples_per_insert, trained / collected)
 
 
-def qfleet_trace(overrides: dict, seconds: float) -> list[tuple[float, int, int]]:
+def qfleet_rate(overrides: dict, seconds: float) -> Rate:
     end = SETTLING_SECONDS + seconds
     settings = [f"{key}={value}" for key, value in (overrides | {"stop.seconds": end}).items()]
     with tempfile.TemporaryDirectory() as run:
         run_qfleet("train", "dqn", *settings, "--out", run)
-        rows = RunFolder(run).history()
-    points = [(row["train_seconds"], row["env_steps"], row["samples"]) for row in rows]
-    return [point for point in points if SETTLING_SECONDS <= point[0] <= end]
+        rows, method = RunFolder(run).history(), RunFolder(run).status().update_method
+    points = [
+        (row["train_seconds"], row["env_steps"], row["samples"])
+        for row in rows
+        if row["samples"] and SETTLING_SECONDS <= row["train_seconds"] <= end
+    ]
+    return steady_rate(points, overrides["replay.samples_per_insert"])._replace(method=method)
 
 
-def peer_trace(python: str, peer: Peer, config: Config, seconds: float) -> list[list[float]]:
+def peer_rate(python: str, peer: Peer, config: Config, seconds: float) -> Rate:
     """Runs a peer on the work that `config` describes."""
     learner, ratio = config.learner, round(config.samples_per_insert)
     work = {
@@ -124,7 +131,8 @@ def peer_trace(python: str, peer: Peer, config: Config, seconds: float) -> list[
         "emulator_threads": machine.cores(),
     }
     with mock.patch.dict(os.environ, KEEP_MEMORY | peer.environment):
-        return run_peer(python, peer.script, seconds=seconds, **work | peer.settings)
+        points = run_peer(python, peer.script, seconds=seconds, **work | peer.settings)
+    return steady_rate(points, ratio)
 
 
 def update_rate(config: Config, seconds: float) -> float:
@@ -133,7 +141,9 @@ def update_rate(config: Config, seconds: float) -> float:
     now, later = torch.randint(256, (2, size, *spec.stack_shape), dtype=torch.uint8)
     actions, discounts = torch.randint(spec.actions, (size,)), torch.full((size,), 0.99)
     batch = Batch(now, actions, torch.randn(size), discounts, later, None)
-    step, learning_rate = Learner(config, spec).step, config.learner.learning_rate.end
+    learner = Learner(config, spec)
+    learner.prepare(batch)
+    step, learning_rate = learner.step, config.learner.learning_rate.end
     for _ in range(3):
         step(batch, learning_rate)
     samples, started = 0, time.perf_counter()
@@ -186,9 +196,10 @@ def rate_rows(
     for name, speed in speeds.items():
         counted = median_and_spread([rate.samples_per_insert for rate in rates[name]], ".2f")
         share = median(speed) / median(allowed.get(name, allowed["qfleet, float32"]))
-        yield name, median_and_spread(speed), counted, over_peer(speed), f"{share:.0%}"
+        methods = " or ".join(sorted({rate.method for rate in rates[name]}))
+        yield name, median_and_spread(speed), over_peer(speed), f"{share:.0%}", counted, methods
     for name, speed in allowed.items():
-        yield f"The limit of {name}", median_and_spread(speed), "", over_peer(speed), ""
+        yield f"The limit of {name}", median_and_spread(speed), over_peer(speed), "", "", ""
 
 
 def main() -> None:
@@ -212,16 +223,14 @@ def main() -> None:
         for ratio, measured in rates.items():
             work = WORK | {"replay.samples_per_insert": ratio}
             for name, precision in PRECISIONS.items():
-                trace = qfleet_trace(work | precision, options.seconds)
-                measured[name].append(steady_rate(trace, ratio))
+                measured[name].append(qfleet_rate(work | precision, options.seconds))
+            config = load_config("dqn", work)
             for name, peer in peers.items():
-                trace = peer_trace(options.peers, peer, load_config("dqn", work), options.seconds)
-                measured[name].append(steady_rate(trace, ratio))
+                measured[name].append(peer_rate(options.peers, peer, config, options.seconds))
 
     print(f"Cores: {machine.cores()}. Repeats: {options.repeats}. Median (least to greatest).\n")
-    columns = ["Env steps/s", "Samples per insert", "Over the faster peer", "Share of its limit"]
     for ratio, measured in rates.items():
-        print_table([f"Pong at {ratio} per insert", *columns], rate_rows(measured, limits, ratio))
+        print_table([f"Pong, {ratio} per insert", *COLUMNS], rate_rows(measured, limits, ratio))
     print_table(
         ["Behind the limit", "Stepping and inference alone, steps/s", "Updates alone, samples/s"],
         ([name, *map(median_and_spread, zip(*runs, strict=True))] for name, runs in limits.items()),

@@ -21,6 +21,7 @@ from qfleet_actors.actor import Actor
 from qfleet_actors.envs import make_envs
 from qfleet_core.inference import Inference
 from qfleet_core.networks import QNetwork, get_weights
+from qfleet_core.precision import acting_dtype
 from qfleet_replay.replay import Replay
 
 GAMES = ["Pong", "Breakout", "SpaceInvaders", "Seaquest", "MsPacman"]
@@ -41,7 +42,9 @@ def collection_rate(config, overrides, seconds: float) -> float:
 def bare_rate(config, seconds: float) -> float:
     """Steps a second of the emulator and the network alone, on stacks that never change."""
     spec, count = preflight.check_env(config).spec, config.actors.envs_per_actor
-    q, rng = Inference(QNetwork(config.network, spec)), np.random.default_rng(0)
+    network = QNetwork(config.network, spec)
+    network.readers.compute_in(acting_dtype(config))
+    q, rng = Inference(network), np.random.default_rng(0)
     with closing(make_envs(config.env, spec, count)) as envs:
         frames, _ = envs.reset(seed=list(range(count)))
         stacks = np.repeat(frames[:, None], spec.stack, 1)
