@@ -51,8 +51,6 @@ WORK = {
     **{f"eval.{key}": value for key, value in QUIET["eval"].items()},
 }
 PRECISIONS = {"qfleet": {}, "qfleet, float32": {"learner.precision": "float32"}}
-SETTLING_SECONDS = 4
-"""Covers qfleet's warm-up, and the time for which its actor may run ahead of the learner."""
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(10**9), "MALLOC_TRIM_THRESHOLD_": str(10**9)}
 """For the peers and the limit: stops glibc from giving back a batch's memory after each update."""
 COLUMNS = ["Env steps/s", "Over the faster peer", "Of its limit", "Counted per insert", "Updates"]
@@ -99,7 +97,11 @@ def steady_rate(points: Sequence[Sequence[float]], samples_per_insert: int) -> R
 
 
 def qfleet_rate(overrides: dict, seconds: float) -> Rate:
-    end = SETTLING_SECONDS + seconds
+    # After warm-up the actor builds a lead of some 5,000 samples' worth of steps. While it does,
+    # the rate reads low and fewer samples per insert are counted than were asked for.
+    ratio = overrides["replay.samples_per_insert"]
+    start = 2 + 8 / ratio
+    end = start + seconds
     settings = [f"{key}={value}" for key, value in (overrides | {"stop.seconds": end}).items()]
     with tempfile.TemporaryDirectory() as run:
         run_qfleet("train", "dqn", *settings, "--out", run)
@@ -107,9 +109,9 @@ def qfleet_rate(overrides: dict, seconds: float) -> Rate:
     points = [
         (row["train_seconds"], row["env_steps"], row["samples"])
         for row in rows
-        if row["samples"] and SETTLING_SECONDS <= row["train_seconds"] <= end
+        if row["samples"] and start <= row["train_seconds"] <= end
     ]
-    return steady_rate(points, overrides["replay.samples_per_insert"])._replace(method=method)
+    return steady_rate(points, ratio)._replace(method=method)
 
 
 def peer_rate(python: str, peer: Peer, config: Config, seconds: float) -> Rate:
@@ -207,6 +209,7 @@ def main() -> None:
     add_peers_option(parser)
     parser.add_argument("--seconds", type=count, default=10, help="of each measurement (10)")
     parser.add_argument("--repeats", type=count, default=3, help="of each measurement (3)")
+    parser.add_argument("--rllib-repeats", type=count, default=1, help="it starts slowly (1)")
     parser.add_argument("--samples-per-insert", type=count, nargs="+", default=[1, 8], metavar="N")
     parser.add_argument("--variants", action="store_true", help="try more settings of the peers")
     options = parser.parse_args()
@@ -217,7 +220,7 @@ def main() -> None:
     # Each repeat measures everything, so that a drift in the machine's speed touches all alike.
     limits = defaultdict(list)
     rates = {ratio: defaultdict(list) for ratio in options.samples_per_insert}
-    for _ in range(options.repeats):
+    for repeat in range(options.repeats):
         for name, precision in PRECISIONS.items():
             limits[name].append(Limit.measure(WORK | precision, options.seconds / 4))
         for ratio, measured in rates.items():
@@ -226,9 +229,10 @@ def main() -> None:
                 measured[name].append(qfleet_rate(work | precision, options.seconds))
             config = load_config("dqn", work)
             for name, peer in peers.items():
-                measured[name].append(peer_rate(options.peers, peer, config, options.seconds))
+                if repeat < options.rllib_repeats or not name.startswith("RLlib"):
+                    measured[name].append(peer_rate(options.peers, peer, config, options.seconds))
 
-    print(f"Cores: {machine.cores()}. Repeats: {options.repeats}. Median (least to greatest).\n")
+    print(f"Cores: {machine.cores()}. Median (least to greatest) of the repeats.\n")
     for ratio, measured in rates.items():
         print_table([f"Pong, {ratio} per insert", *COLUMNS], rate_rows(measured, limits, ratio))
     print_table(
