@@ -48,9 +48,8 @@ class Feed:
         self._chunk_bytes = config.chunk_frames * spec.frame_bytes
 
         width = math.prod(spec.frame_shape)
-        self._rings = staging.allocate(
-            (max(slots, 1), self._chunk_frames, width), spec.dtype, device
-        )
+        rings = (max(slots, 1), self._chunk_frames, width)
+        self._rings = staging.allocate(rings, spec.dtype, device)
         # Row i is the stack that begins at frame i, so that a stack is gathered in one piece.
         self._windows = self._rings.view(-1).unfold(0, spec.stack * width, width)
         self._stacks = staging.allocate((2, size, spec.stack * width), spec.dtype, device)
@@ -88,9 +87,8 @@ class Feed:
         while blobs:
             number = part.held.stop - len(blobs)
             count = min(len(blobs), most, self._slots - number % self._slots)
-            with staging.filling(
-                self._rings.narrow(0, self._slot(part.shard, number), count)
-            ) as run:
+            first = self._slot(part.shard, number)
+            with staging.filling(self._rings[first : first + count]) as run:
                 for place, blob in zip(run, blobs[:count], strict=True):
                     chunks.decompress(blob, place.data.cast("B"))
             blobs = blobs[count:]
