@@ -40,10 +40,11 @@ def test_cartpole_is_learned_on_loopback_with_no_outside_request_and_no_set_up(c
         env |= dict.fromkeys(["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"], url)
         with Trainer("run", "cartpole", env=env | {"HOME": str(tmp_path)}) as trainer:
             status = trainer.until(lambda status: status.state == "running")
-            sockets = []
+            sockets, names = [], set()
             for process in trainer.family():
                 with suppress(psutil.NoSuchProcess):
                     sockets += process.net_connections()
+                    names.add(" ".join(process.cmdline()[:3]))
             assert trainer.exit_code() == 0, trainer.output
         proxy.setblocking(False)
         with pytest.raises(BlockingIOError):
@@ -51,6 +52,8 @@ def test_cartpole_is_learned_on_loopback_with_no_outside_request_and_no_set_up(c
 
     assert sum(each.status == "LISTEN" for each in sockets) >= 7
     assert all(is_loopback(end) for each in sockets for end in (each.laddr, each.raddr) if end)
+    assert any("raylet" in name for name in names)
+    assert not [name for name in names if "Agent" in name or "monitor.py" in name]
     assert not (tmp_path / "ray_bootstrap_config.yaml").exists()
     assert len({process.pid for process in status.processes}) == 4
     assert json.loads(command("eval", "run", "--episodes", 100, "--json").stdout)["mean"] >= 475

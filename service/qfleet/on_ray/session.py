@@ -27,6 +27,8 @@ _QUIET = {
     "RAY_ROTATION_MAX_BYTES": str(8 * 2**20),
     "RAY_ROTATION_BACKUP_COUNT": "1",
 }
+_RUNTIME_ENV_VARIABLES = ("RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_RUNTIME_ENV_HOOK")
+"""By these a surrounding cluster would ask for a runtime environment, which needs Ray's agent."""
 
 
 PRIVATE = "qfleet_private"
@@ -50,8 +52,12 @@ def private_ray(cores: int, object_store_bytes: int) -> Iterator[None]:
     """A Ray that listens on loopback only, contacts nothing, and ends with the block."""
     with mock.patch.dict(os.environ, LOCAL_SWITCHES | _QUIET):
         import ray
-        from ray._private import ray_constants, services
+        from ray._private import node, ray_constants, services
 
+        from qfleet.on_ray.lean_node import LeanNode
+
+        for name in _RUNTIME_ENV_VARIABLES:
+            os.environ.pop(name, None)
         with (
             janitor(str(Path(ray.__file__).parent)),
             # Ray read these switches when it was first imported, which may have been earlier.
@@ -59,6 +65,7 @@ def private_ray(cores: int, object_store_bytes: int) -> Iterator[None]:
             mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
             # The API server asks cloud metadata addresses where it is, and has no switch for that.
             mock.patch.object(services, "start_api_server", return_value=(None, None)),
+            mock.patch.object(node, "Node", LeanNode),
         ):
             try:
                 _init(
