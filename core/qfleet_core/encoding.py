@@ -7,6 +7,9 @@ import numpy as np
 from qfleet_core.errors import BadInputError
 from qfleet_core.spec import Array, Leaf, Spec
 
+_FEW_STATES = 16
+"""Up to this many are checked several times quicker without NumPy."""
+
 
 class MisfitError(BadInputError):
     """An observation or a mask is not what the spec describes."""
@@ -46,11 +49,11 @@ class Encoder:
             return True
         frame = frames[row]
         for leaf, place in zip(spec.packed, spec.places, strict=False):
-            frame[place].view(leaf.dtype)[:] = self._checked(observation, leaf).reshape(-1)
+            frame[place].view(leaf.dtype)[:] = self._checked(observation, leaf).ravel()
         if not spec.masked:
             return True
         barred = np.False_ if mask is None else barred_by(mask, spec.actions)
-        playable = not barred.all()
+        playable = bool(np.count_nonzero(barred) < spec.actions)  # far quicker than `all`
         frame[spec.places[-1]] = barred if playable else 0
         return playable
 
@@ -75,11 +78,14 @@ class Encoder:
         return values
 
     def _check_states(self, values: Array, leaf: Leaf) -> None:
-        if values.size == 1:  # several times quicker without NumPy
-            (first, count), value = leaf.states[0], values.item()
-            if first <= value < first + count and value % 1 == 0:
+        flat = values.ravel()
+        if len(flat) <= _FEW_STATES:
+            for value, (first, count) in zip(flat.tolist(), leaf.states, strict=True):
+                if not first <= value < first + count or value % 1:
+                    break
+            else:
                 return
-        flat, (firsts, counts) = values.reshape(-1), self._ranges[leaf.path]
+        firsts, counts = self._ranges[leaf.path]
         wrong = (flat < firsts) | (flat >= firsts + counts) | (flat % 1 != 0)
         if wrong.any():
             first, count = leaf.states[at := int(wrong.argmax())]
@@ -93,8 +99,8 @@ def barred_by(mask: Any, actions: int) -> Array:
     """True for each action that `mask` forbids. -> [actions]"""
     values = np.asarray(mask)
     if values.shape == (actions,) and values.dtype.kind in "fiub":
-        barred: Array = values == 0
-        if values.dtype.kind == "b" or (barred | (values == 1)).all():
+        barred: Array = np.logical_not(values)
+        if values.dtype.kind == "b" or np.count_nonzero(values == 1) == np.count_nonzero(values):
             return barred
     raise MisfitError(
         f"action_mask should be a 0 or a 1 for each of the {actions} actions, and is {mask!r:.80}"
