@@ -70,6 +70,9 @@ class AtariGames(VectorEnv[Array, Array, Array]):
         stacks, rewards, terminated, truncated, info = self._games.step(actions)
         return stacks[:, 0], rewards, terminated, truncated, info
 
+    def close_extras(self, **kwargs: Any) -> None:
+        del self._games  # its threads end only with it, and it complains at exit if it is left
+
 
 class AtariGame(gym.Env[Array, int]):
     """One game, preprocessed exactly as in training."""
@@ -91,3 +94,6 @@ class AtariGame(gym.Env[Array, int]):
         frames, rewards, terminated, truncated, info = self._games.step(np.array([action]))
         lives = {"lives": int(info["lives"][0])}
         return frames[0], float(rewards[0]), bool(terminated[0]), bool(truncated[0]), lives
+
+    def close(self) -> None:
+        self._games.close()

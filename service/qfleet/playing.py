@@ -54,6 +54,10 @@ class ColourScreen(gym.Wrapper[Any, Any, Any, Any]):
     def render(self) -> Any:
         return self._screen
 
+    def close(self) -> None:
+        self._twin.close()
+        super().close()
+
 
 class Camera(gym.Wrapper[Any, Any, Any, Any]):
     """Hands on a picture after each reset and step, until it has taken `most_pictures`."""

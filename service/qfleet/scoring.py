@@ -8,19 +8,22 @@ from typing import Any
 import torch
 from pydantic import BaseModel
 
-from qfleet import atari_scores
+from qfleet import atari_scores, machine
 from qfleet.config_check import validate
 from qfleet.estimates import Interval, mean_interval
 from qfleet.policies import Run, open_trained_env, read_policy
 from qfleet.run_folder import Which
-from qfleet_actors.envs import Env
-from qfleet_actors.evaluator import DEFAULT_ENVS, Evaluator
+from qfleet_actors.atari import is_atari
+from qfleet_actors.envs import Env, find_env
+from qfleet_actors.evaluator import DEFAULT_ENVS, Evaluator, evaluate_in_threads
 from qfleet_core.errors import BadInputError
+from qfleet_core.records import Evaluation, Weights
 from qfleet_core.saved_policy import PolicyInfo, SavedPolicy
 from qfleet_core.seeds import Stream
 
 _ENVS_PER_THREAD = 32
 """With less work each, torch's threads mostly wait for one another, at length on a busy machine."""
+_GAMES_PER_THREAD = 4
 
 
 class HumanNormalised(BaseModel, frozen=True):
@@ -85,9 +88,7 @@ def score_policy(
     info = saved.info.model_copy(update={"eval": checked.eval})
     watched = _rendering(info) if render else info
     open_trained_env(watched).close()
-    threads = max(1, min(envs, info.eval.episodes) // _ENVS_PER_THREAD)
-    with _at_most_threads(threads), closing(Evaluator(watched, envs, wrap=wrap)) as evaluator:
-        result = evaluator.evaluate(saved.weights, seed, Stream.FRESH_EVALUATION)
+    result = _play(watched, saved.weights, min(envs, info.eval.episodes), seed, wrap)
     return Scores(
         mean=result.mean,
         interval=mean_interval(result.scores),
@@ -99,6 +100,18 @@ def score_policy(
         updates=saved.weights.version,
         protocol=_protocol(info, seed),
     )
+
+
+def _play(
+    info: PolicyInfo, weights: Weights, envs: int, seed: int, wrap: Callable[[Env], Env] | None
+) -> Evaluation:
+    """Atari games spread over the cores, unless they are wrapped in code that may not allow it."""
+    stream, threads = Stream.FRESH_EVALUATION, min(machine.cores(), envs // _GAMES_PER_THREAD)
+    with _at_most_threads(max(1, envs // _ENVS_PER_THREAD)):
+        if threads > 1 and is_atari(find_env(info.env.id)) and not (wrap or info.env.wrappers):
+            return evaluate_in_threads(info, envs, threads, weights, seed, stream)
+        with closing(Evaluator(info, envs, wrap=wrap)) as evaluator:
+            return evaluator.evaluate(weights, seed, stream)
 
 
 def _rendering(info: PolicyInfo) -> PolicyInfo:

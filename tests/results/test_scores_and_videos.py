@@ -1,5 +1,6 @@
 import json
 import sys
+import threading
 from itertools import pairwise
 from pathlib import Path
 
@@ -12,9 +13,10 @@ from scipy import stats
 from typer.testing import CliRunner
 
 import qfleet
-from qfleet import atari_scores, cli
+from qfleet import atari_scores, cli, machine
 from qfleet.playing import with_colour_screen
 from qfleet.video import open_video
+from qfleet_actors.atari import AtariGame
 from qfleet_actors.envs import make_env
 from qfleet_core.config import EnvConfig
 
@@ -105,6 +107,41 @@ def test_eval_of_atari_states_the_protocol_and_the_human_normalised_score(breako
     for fact in ("sticky_actions=0.25", "epsilon=1.0", "max_frames=300", "2 capped", "dqn_zoo"):
         assert fact in text
     assert "The reference protocol differs: it has no sticky actions" in text
+
+
+def test_an_atari_command_ends_with_nothing_on_standard_error(breakout, command):
+    result = command("eval", breakout, "--episodes", 1)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_atari_games_spread_over_the_cores_and_score_the_same(breakout, monkeypatch):
+    alone, threads, step = qfleet.evaluate(breakout, episodes=9, envs=1), set(), AtariGame.step
+
+    def watched_step(game, action):
+        threads.add(threading.current_thread())
+        return step(game, action)
+
+    monkeypatch.setattr(machine, "cores", lambda: 2)
+    monkeypatch.setattr(AtariGame, "step", watched_step)
+    assert qfleet.evaluate(breakout, episodes=9, envs=8) == alone
+    assert len(threads) == 2
+    assert len(set(alone.scores)) > 1
+
+
+def test_a_failure_in_one_thread_of_an_evaluation_ends_the_others(breakout, monkeypatch):
+    resets, reset = [], AtariGame.reset
+
+    def fail_once(game, seed):
+        resets.append(seed)
+        if len(resets) == 2:
+            raise RuntimeError("Broken.")
+        return reset(game, seed=seed)
+
+    monkeypatch.setattr(machine, "cores", lambda: 2)
+    monkeypatch.setattr(AtariGame, "reset", fail_once)
+    with pytest.raises(RuntimeError, match="Broken"):
+        qfleet.evaluate(breakout, episodes=200, envs=8)
+    assert len(resets) < 50
 
 
 @pytest.mark.parametrize("name", ["clips/a.mp4", "a.gif"])
