@@ -3,12 +3,14 @@
 Commands import what they need when they run, so that `--help` is quick.
 """
 
+import atexit
 import importlib
 import pkgutil
 import signal
 import sys
 
 from qfleet.cli.app import app
+from qfleet.lasting import leave_the_rest
 from qfleet_core.errors import BadInputError, TrainingError
 
 _PANELS = {
@@ -33,6 +35,7 @@ def load_commands() -> None:
 
 def main() -> None:
     load_commands()
+    atexit.register(leave_the_rest)
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     try:
         app(prog_name="qfleet")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from qfleet.cli.app import Json, app, prints_to_stderr
+from qfleet.lasting import lasting
 
 if TYPE_CHECKING:
     from qfleet.checking import Checkup
@@ -22,7 +23,8 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Try a config without training: spaces, memory, speed, bottleneck, time and cost."""
-    from qfleet import checking
+    with lasting():
+        from qfleet import checking
 
     with prints_to_stderr():
         checkup = checking.check(config, overrides or [], seconds=seconds)

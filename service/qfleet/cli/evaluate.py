@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from qfleet.cli.app import Json, Redis, Run, Trust, WhichPolicy, app, prints_to_stderr
+from qfleet.lasting import lasting
 
 if TYPE_CHECKING:
     from qfleet.scoring import Scores
@@ -23,7 +24,8 @@ def evaluate(
     trust: Trust = False,
 ) -> None:
     """Score a run's policy on fresh episodes."""
-    from qfleet import scoring
+    with lasting():
+        from qfleet import scoring
 
     with prints_to_stderr():
         result = scoring.evaluate(

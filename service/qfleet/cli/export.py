@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from qfleet.cli.app import Redis, Run, Trust, WhichPolicy, app, prints_to_stderr
+from qfleet.lasting import lasting
 from qfleet_core.errors import BadInputError
 
 Which = Annotated[WhichPolicy, typer.Option(help="Which policy.")]
@@ -20,9 +21,9 @@ def export(
     redis: Redis = None,
 ) -> None:
     """Write a run's policy as an ONNX file that needs only onnxruntime."""
-    from qfleet import exporting
+    with lasting(), prints_to_stderr():  # most of the exporter is imported as it runs
+        from qfleet import exporting
 
-    with prints_to_stderr():
         done = exporting.export(run, out, policy.value, redis=redis, trust=trust)
     print(f"Wrote {done.path}: the {done.policy} policy, at update {done.updates:,}.")
     width = max(len(port.name) for port in done.inputs + done.outputs)

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from qfleet.cli.app import Redis, Run, Trust, WhichPolicy, app, prints_to_stderr
+from qfleet.lasting import lasting
 
 
 @app.command()
@@ -22,7 +23,8 @@ def play(
     trust: Trust = False,
 ) -> None:
     """Play a run's policy, and record it as a video."""
-    from qfleet import playing
+    with lasting():
+        from qfleet import playing
 
     for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # or pygame looks for a screen
         os.environ.setdefault(driver, "dummy")

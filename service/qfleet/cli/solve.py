@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from qfleet.cli.app import Json, app, prints_to_stderr
+from qfleet.lasting import lasting
 from qfleet_core.errors import BadInputError
 
 if TYPE_CHECKING:
@@ -51,7 +52,8 @@ def solve(
     as_json: Json = False,
 ) -> None:
     """Solve a small environment exactly, or with a Q-table."""
-    from qfleet import config_text, solving
+    with lasting():
+        from qfleet import config_text, solving
 
     given = config_text.override_tree(overrides or [])
     for key, _ in config_text.leaves(given):

@@ -7,6 +7,7 @@ import typer
 
 from qfleet.cli import completion
 from qfleet.cli.app import Redis, app, prints_to_stderr
+from qfleet.lasting import lasting
 
 
 @app.command()
@@ -43,7 +44,8 @@ def train(
     ] = None,
 ) -> None:
     """Train a policy. The same command with the same --out resumes."""
-    from qfleet import seed_runs, training
+    with lasting():
+        from qfleet import seed_runs, training
 
     shared: dict[str, Any] = {
         "out": out,
