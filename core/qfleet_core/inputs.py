@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from qfleet_core.kernels import channels_last
 from qfleet_core.spec import Leaf, Spec
 
-_MOST_GAIN = 16
+_MOST_GAIN = 8
 """Centring stretches an image at most this much, however little of it moves."""
 
 

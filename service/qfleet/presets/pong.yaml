@@ -4,28 +4,26 @@ env:
   kwargs: {repeat_action_probability: 0}
   frame_stack: 4
   clip_rewards: true
-actors:
-  envs_per_actor: 32
 exploration:
   epsilon: {start: 1.0, end: 0.01, env_steps: 40_000}
 network:
   kind: cnn
   convolutions: [[16, 8, 4], [32, 4, 2]]
   centre_images: true
-  hidden: [128]
+  hidden: [256]
   layer_norm: true
   dueling: true
 replay:
-  capacity: 100_000
+  capacity: 200_000
   warmup_transitions: 8000
-  samples_per_insert: 6
+  samples_per_insert: 8
   prioritised: true
   priority_exponent: 0.5
 learner:
   n_step: 3
   batch_size: 64
-  learning_rate: 5e-4
-  target_period_updates: 200
+  learning_rate: 3e-4
+  target_period_updates: 250
   prefetch_batches: 32
   publish_period_updates: 32
 eval:
