@@ -64,15 +64,21 @@ def apex(game: str, transitions: int):
     return load_config("apex", {"env.id": f"ALE/{game}-v5", "replay": replay})
 
 
+def filled_replay(config, recording: list[bytes]) -> tuple[Gate, Replay]:
+    """A full replay of copies of some pickled packets, with priorities that vary."""
+    gate, replay, rng = Gate(config), Replay(config, 10**12), np.random.default_rng(0)
+    packets = map(pickle.loads, itertools.cycle(recording))
+    while gate.env_steps < config.replay.capacity:
+        packet = next(packets)
+        packet.priorities[:] = rng.exponential(size=len(packet.priorities))
+        replay.insert(packet, gate.admit(len(packet.transitions), 0))
+    return gate, replay
+
+
 def measure_qfleet(config, spec, recording: list[bytes], cached: float, timing: dict) -> Result:
     torch.set_num_threads(1)
     before, rng = resident_bytes(), np.random.default_rng(1)
-    gate, replay = Gate(config), Replay(config, 10**12)
-    for packet in map(pickle.loads, itertools.cycle(recording)):
-        packet.priorities[:] = rng.exponential(size=len(packet.priorities))
-        replay.insert(packet, gate.admit(len(packet.transitions), 0))
-        if gate.env_steps >= config.replay.capacity:
-            break
+    gate, replay = filled_replay(config, recording)
     slots = round(cached * len(replay.store.chunks))
     feed = Feed(config, spec, slots, torch.device("cpu"))
 

@@ -37,6 +37,7 @@ OPTIONAL_MODULES = {"minatar": "minatar", "lunarlander": "Box2D"}
 
 def run_script(monkeypatch, path, *arguments):
     monkeypatch.setattr(sys, "argv", [path, *arguments])
+    monkeypatch.syspath_prepend((ROOT / path).parent)
     runpy.run_path(str(ROOT / path), run_name="__main__")
 
 
@@ -73,6 +74,14 @@ def test_minatar_keeps_to_the_benchmark_protocol():
     assert config.stop.env_steps == 1_000_000
     assert (config.eval.epsilon, config.eval.max_episode_steps) == (0.01, 10_000)
     assert not config.env.kwargs
+
+
+def test_pong_is_the_whole_game_without_sticky_actions():
+    config = preset_config("pong")
+    assert config.env.kwargs == {"repeat_action_probability": 0}
+    assert (config.env.wrappers, config.eval.env_kwargs) == ((), {})
+    assert config.eval.max_episode_steps == 27_000
+    assert config.stop.score > 18
 
 
 def test_btr_has_the_published_settings():

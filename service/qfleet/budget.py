@@ -45,12 +45,12 @@ def network_bytes(network: NetworkConfig, spec: Spec) -> int:
 
 
 def learner_bytes(config: Config, spec: Spec) -> int:
-    """The frame cache; a batch's misses, its two stacks, and those again as floats; and weights.
+    """The frame cache; a batch's two stacks, and those again as floats; and weights.
 
     The weights are there six times: online, target, gradient, Adam's two moments and a broadcast.
     """
     cached = 0 if config.learner.device == "cuda" else cache_slots(config, spec)
-    per_sample = config.learner.n_step + 11 * spec.stack
+    per_sample = 10 * spec.stack
     frames = cached * config.chunk_frames + config.learner.batch_size * per_sample
     return TORCH_PROCESS_BYTES + frames * spec.frame_bytes + 6 * network_bytes(config.network, spec)
 

@@ -27,8 +27,8 @@ learner:
   prefetch_batches: 32
   publish_period_updates: 32
 eval:
-  episodes: 10
-  every_env_steps: 50_000
+  episodes: 8
+  every_env_steps: 20_000
 stop:
   score: 19
   env_steps: 1_000_000

@@ -1,0 +1,155 @@
+"""The GPU's figures: the learner beside a plain PyTorch loop, and Pong. Needs no Ray or Redis.
+
+python benchmarks/gpu.py [learner] [pong]
+python benchmarks/gpu.py learner --device cpu --transitions 20000
+
+The learner does the `apex` preset's work: Nature, dueling, double, batch 512. It is fed by the real
+replay in the same process, full of copies of a recording, and takes in new transitions at 8 samples
+per insert. Its time includes sampling, decoding, transfers, priorities and publishing weights. The
+plain loop is spared all of that: it picks its stacks from a tensor that is already on the device.
+"""
+
+import copy
+import itertools
+import pickle
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import median
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+import presets
+from data_path import random_packets
+from measuring import count, median_and_spread, options_parser, print_table
+from peers.replay_meter import rates
+from qfleet import machine, preflight
+from qfleet.config_source import load_config
+from qfleet_core.records import Draw, Priorities
+from qfleet_learner.learner import Learner
+from replay import RECORDED_TRANSITIONS, filled_replay
+
+SAMPLES_PER_INSERT = 8
+METHODS = {
+    "qfleet": {},
+    "qfleet without a graph": {"learner.cuda_graph": False},
+    "qfleet in float32": {"learner.precision": "float32"},
+}
+
+
+class PlainNetwork(nn.Module):
+    def __init__(self, actions: int) -> None:
+        super().__init__()
+        layers = [nn.Conv2d(4, 32, 8, 4), nn.Conv2d(32, 64, 4, 2), nn.Conv2d(64, 64, 3)]
+        self.torso = nn.Sequential(*(nn.Sequential(each, nn.ReLU()) for each in layers))
+        self.value, self.advantages = (
+            nn.Sequential(nn.Linear(3136, 512), nn.ReLU(), nn.Linear(512, outputs))
+            for outputs in (1, actions)
+        )
+
+    def forward(self, stacks: torch.Tensor) -> torch.Tensor:
+        features = self.torso(stacks / 255).flatten(1)
+        advantages = self.advantages(features)
+        return self.value(features) + advantages - advantages.mean(1, keepdim=True)
+
+
+def plain_loop(config, spec, device: str) -> Callable[[], int]:
+    size, online = config.learner.batch_size, PlainNetwork(spec.actions).to(device)
+    target, adam = copy.deepcopy(online), torch.optim.Adam(online.parameters(), 1e-4)
+    stacks = torch.randint(256, (8 * size, *spec.stack_shape), dtype=torch.uint8, device=device)
+    actions = torch.randint(spec.actions, (size, 1), device=device)
+    rewards, weights = torch.rand(2, size, 1, device=device)
+
+    def update() -> int:
+        now, following = stacks[torch.randint(len(stacks), (2, size), device=device)]
+        with torch.no_grad():
+            best = online(following).argmax(1, keepdim=True)
+            wanted = rewards + 0.97 * target(following).gather(1, best)
+        q = online(now).gather(1, actions)
+        adam.zero_grad()
+        (weights * functional.huber_loss(q, wanted, reduction="none")).mean().backward()
+        nn.utils.clip_grad_norm_(online.parameters(), config.learner.max_gradient_norm)
+        adam.step()
+        return len((wanted - q).detach().abs().cpu())
+
+    return update
+
+
+def fed_learner(config, spec, recording: list[bytes]) -> tuple[Learner, Callable[[], int]]:
+    (gate, replay), learner = filled_replay(config, recording), Learner(config, spec)
+    packets = map(pickle.loads, itertools.cycle(recording))
+    gate.limiter.forgive()
+
+    def train_on_a_draw() -> int:
+        while gate.may_insert:
+            packet = next(packets)
+            replay.insert(packet, gate.admit(len(packet.transitions), 0))
+        part = replay.draw(gate.grant([replay.mass], learner.feed.state)[0])
+        for result in learner.train(Draw(0, [part])):
+            if isinstance(result, Priorities):
+                replay.update_priorities(result)
+        return len(part.keys)
+
+    train_on_a_draw()
+    while learner.feed.state[0].held.stop < replay.store.chunk_numbers.stop:
+        train_on_a_draw()
+    return learner, train_on_a_draw
+
+
+def learner_rows(options) -> Iterator[tuple[str, ...]]:
+    replay = {"capacity": options.transitions, "warmup_transitions": 0}
+    work = {"env.id": "ALE/Seaquest-v5", "replay": replay, "stop.env_steps": None}
+    work["replay.samples_per_insert"] = SAMPLES_PER_INSERT
+    config = load_config("apex", work)
+    spec = preflight.check_env(config).spec
+    recording = list(map(pickle.dumps, random_packets(config, RECORDED_TRANSITIONS)))
+    timing = {"seconds": options.seconds, "repeats": options.repeats}
+
+    update = plain_loop(config, spec, options.device)
+    plain = rates(update, **timing)
+    yield "Plain eager PyTorch", "float32", median_and_spread(plain), "1.00"
+    for name, settings in METHODS.items():
+        if options.device == "cpu" and "learner.cuda_graph" in settings:
+            continue
+        config = load_config("apex", work | settings | {"learner.device": options.device})
+        learner, train = fed_learner(config, spec, recording)
+        ours = rates(train, **timing)
+        yield name, learner.method, median_and_spread(ours), f"{median(ours) / median(plain):.2f}"
+        del learner, train
+        torch.cuda.empty_cache()  # the next cache is sized from the free memory
+
+
+def learner(options) -> None:
+    print_table(["Learner", "Updates", "Samples a second", "× plain"], learner_rows(options))
+
+
+def pong(options) -> None:
+    settings = [f"learner.device={options.device}", f"actors.device={options.device}"]
+    settings += [f"actors.threads={min(16, machine.cores())}", "learner.threads=1"]
+    with tempfile.TemporaryDirectory() as runs:
+        presets.report("pong", [*settings, "--serial"], range(3), 30, Path(runs))
+
+
+def main() -> None:
+    parts = {"learner": learner, "pong": pong}
+    parser = options_parser(__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help="learner or pong; both if none")
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--transitions", type=count, default=1_000_000, help="in the replay")
+    parser.add_argument("--seconds", type=float, default=3, help="of each timing (3)")
+    parser.add_argument("--repeats", type=count, default=5, help="of each timing (5)")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - parts.keys():
+        parser.error(f"{unknown.pop()} is not learner or pong")
+    if options.device == "cuda" and not torch.cuda.is_available():
+        parser.error("there is no CUDA GPU. --device cpu measures the same on the CPU")
+    name = torch.cuda.get_device_name() if options.device == "cuda" else "No GPU"
+    print(f"{name}, {machine.cores()} cores, torch {torch.__version__}.\n")
+    for part in options.parts or parts:
+        parts[part](options)
+
+
+if __name__ == "__main__":
+    main()
