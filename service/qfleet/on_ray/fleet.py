@@ -29,6 +29,20 @@ from qfleet_core.records import ActorReport, Evaluation, GateReport, LearnerStat
 
 _SHIFT_SECONDS = 0.25
 _FREE_EVALUATION_SECONDS = 20.0
+_MOST_REPORTS_PER_SECOND = 200
+_ACTORS_PER_ROUND = 8
+"""The most that one round launches or calls, so that the learner never waits behind a crowd."""
+
+
+def shift_period_seconds(actors: int) -> float:
+    """Shifts grow with the fleet, so that the supervisor's work does not."""
+    return max(2 * _SHIFT_SECONDS, actors / _MOST_REPORTS_PER_SECOND)
+
+
+def shift_seconds(now: float, rank: int, actors: int) -> float:
+    """Each actor's shifts end at its own moment of the period, so that reports come evenly."""
+    period = shift_period_seconds(actors)
+    return period * (1.5 - (now / period + rank / actors) % 1)
 
 
 class RayFleet:
@@ -84,17 +98,19 @@ class RayFleet:
         return self._evaluation_seconds <= _FREE_EVALUATION_SECONDS + 0.05 * core_seconds
 
     def advance(self) -> list[Report]:
-        self._fill_places()
+        more_to_launch = self._fill_places()
         self._open_replay()
         self._begin_learner()
         self._hand_out_shifts()
-        self._collect(0.01 if self._halted or not self._launched else 0.1)
+        more_to_call = self._call_actors()
+        patience = 0.01 if self._halted or not self._launched else 0.1
+        self._collect(0.0 if more_to_launch or more_to_call else patience)
         self._capacity.watch(self._roster)
-        if self._connected and not self._launched:
+        if self._connected and not self._launched and not more_to_launch:
             # Start-up ends when every actor that has found room is there.
-            actors = self._roster.of("actor")
-            placed = [actor for actor in actors if actor.where or not self.missing]
-            self._launched = all(actor.started for actor in placed)
+            self._launched = self._roster.started_actors == self._roster.count("actor") or (
+                bool(self.missing) and all(a.started for a in self._roster.of("actor") if a.where)
+            )
         reports, self._reports = self._reports, []
         return reports
 
@@ -138,11 +154,7 @@ class RayFleet:
         return reports
 
     def processes(self) -> list[Process]:
-        return [
-            Process(role=member.role, node=member.where.host, pid=member.where.pid)
-            for member in self._roster.members.values()
-            if member.where and member.started
-        ]
+        return [member.process for member in self._roster.members.values() if member.process]
 
     def close(self) -> None:
         self._roster.close()
@@ -160,7 +172,8 @@ class RayFleet:
         while member.call and member in self._roster:
             self._collect(0.01)
 
-    def _fill_places(self) -> None:
+    def _fill_places(self) -> bool:
+        """Says whether more actors are to be launched at once."""
         roster, plan, wanted = self._roster, self._plan, self._capacity.wanted
         if ("evaluator", 0) not in roster.members and (self._task or not self._halted):
             roster.launch("evaluator", 0, EvaluatorShell, plan, self._code)
@@ -170,18 +183,19 @@ class RayFleet:
             if ("replay", index) not in roster.members:
                 roster.launch("replay", index, ReplayShell, plan, index)
         if self._halted:
-            return
-        actors = roster.of("actor")
-        # Those that still wait for room are the first to go.
-        for actor in sorted(actors, key=lambda each: (not each.where, each.index))[wanted:]:
-            roster.dismiss(actor)
+            return False
+        if (vacant := wanted - roster.count("actor")) < 0:
+            # Those that still wait for room are the first to go.
+            for actor in sorted(roster.of("actor"), key=lambda a: (not a.where, a.index))[wanted:]:
+                roster.dismiss(actor)
+            return False
         # Actors come after a learner that needs a GPU, so that they cannot take its share.
         if self._capacity.placement.actor_gpu and not roster.of("learner")[0].where:
-            return
-        free = (index for index in itertools.count() if ("actor", index) not in roster.members)
-        for index in itertools.islice(free, max(0, wanted - len(actors))):
+            return False
+        for index in itertools.islice(roster.free_indices("actor"), min(vacant, _ACTORS_PER_ROUND)):
             life = (self._origin.epoch, next(self._lives))
             roster.launch("actor", index, ActorShell, plan, self._code, index, life)
+        return vacant > _ACTORS_PER_ROUND
 
     def _open_replay(self) -> None:
         members = sorted(self._roster.of("replay"), key=lambda member: member.index)
@@ -239,15 +253,7 @@ class RayFleet:
     def _hand_out_shifts(self) -> None:
         roster, now = self._roster, time.monotonic()
         training = self.ready and not self._halted
-        actors = sorted((a for a in roster.of("actor") if a.started), key=lambda a: a.index)
-        # Shifts grow with the fleet, so that the supervisor hears at most 200 reports a second.
-        seconds = max(2 * _SHIFT_SECONDS, len(actors) / 200)
-        for rank, actor in enumerate(actors):
-            if training and self._weights and not actor.call:
-                steps, weights = self._gate.env_steps, self._weights
-                orders = ActorOrders(seconds, self._shards, weights, steps, rank, len(actors))
-                roster.call(actor, "work", orders)
-        for member in roster.members.values():
+        for member in (*roster.of("learner"), *roster.of("replay"), *roster.of("evaluator")):
             if member.call or not member.started:
                 continue
             if member.role == "learner" and training:
@@ -263,6 +269,22 @@ class RayFleet:
             elif now - member.called_at > 1:
                 roster.call(member, "__ray_ready__")
                 member.busy_share = 0.0
+
+    def _call_actors(self) -> bool:
+        """Gives idle actors a shift, or between shifts a heartbeat. Says whether more are due."""
+        roster, now, actors = self._roster, time.monotonic(), self._roster.started_actors
+        for actor in list(itertools.islice(roster.idle_actors.values(), _ACTORS_PER_ROUND)):
+            if self.ready and self._weights and not self._halted:
+                rank, steps = roster.rank(actor), self._gate.env_steps
+                seconds = shift_seconds(now, rank, actors)
+                orders = ActorOrders(seconds, self._shards, self._weights, steps, rank, actors)
+                roster.call(actor, "work", orders, seconds=seconds)
+            elif now - actor.called_at > max(1.0, shift_period_seconds(actors)):
+                roster.call(actor, "__ray_ready__")
+                actor.busy_share = 0.0
+            else:
+                return False
+        return bool(roster.idle_actors)
 
     def _collect(self, timeout: float) -> None:
         for member, result in self._roster.collect(timeout):

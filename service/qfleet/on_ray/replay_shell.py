@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -53,7 +52,8 @@ class ReplayShell:
         self._replay = Replay(plan.config, plan.replay_budget_bytes, index)
         self._gate = Gate(plan.config)
         self._weights: Published | None = None
-        self._turns: deque[asyncio.Future[None]] = deque()
+        self._line = asyncio.Lock()
+        """Inserts pass the gate in order of arrival, and only the first in line is ever woken."""
         self._changed = asyncio.Event()
         self._lender = Lender(returned_within=16 * plan.config.shards)
         self._files: Iterator[ReplayFile] = iter(())
@@ -78,11 +78,11 @@ class ReplayShell:
         return receipt
 
     async def admit(self, transitions: int, weights_version: int) -> Receipt:
-        while not self._gate.may_insert:
-            self._turns.append(asyncio.get_running_loop().create_future())
-            await self._turns[-1]
-        admitted = self._gate.admit(transitions, weights_version)
-        self._wake()
+        async with self._line:
+            while not self._gate.may_insert:
+                await self._change()
+            admitted = self._gate.admit(transitions, weights_version)
+        self._changed.set()
         return Receipt(admitted, self._gate.env_steps, self._weights)
 
     async def grant(self, caches: list[CacheState]) -> Grant | None:
@@ -90,8 +90,7 @@ class ReplayShell:
         gate, others = self._gate, self._shards[1:]
         while not gate.exhausted:
             if not gate.may_draw:
-                self._changed.clear()
-                await self._changed.wait()
+                await self._change()
                 continue
             masses = await asyncio.gather(*(shard.mass.remote() for shard in others))
             masses.insert(0, self._replay.mass)
@@ -103,7 +102,7 @@ class ReplayShell:
                     else self._replay.draw(request)
                     for index, request in gate.grant(masses, caches).items()
                 ]
-                self._wake()
+                self._changed.set()
                 return Grant(gate.env_steps, parts)
         return None
 
@@ -122,7 +121,7 @@ class ReplayShell:
 
     async def forgive(self) -> None:
         self._gate.limiter.forgive()
-        self._wake()
+        self._changed.set()
 
     async def report(self) -> list[ReplayReport | GateReport]:
         # This thread also unpacks every message, which the replay's own clock does not see.
@@ -137,8 +136,6 @@ class ReplayShell:
     async def next_file(self) -> ReplayFile | None:
         return await asyncio.to_thread(next, self._files, None)
 
-    def _wake(self) -> None:
-        """Wakes the learner and one actor, whose insert wakes the next."""
-        self._changed.set()
-        if self._turns and self._gate.may_insert:
-            self._turns.popleft().set_result(None)
+    async def _change(self) -> None:
+        self._changed.clear()
+        await self._changed.wait()

@@ -1,11 +1,16 @@
 """The Ray actors of a run: starting them, calling them, and noticing when they fail."""
 
+import itertools
 import os
 import socket
 import time
-from collections import Counter
-from collections.abc import Iterator
+from bisect import bisect_left, insort
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Collection, Iterator
+from concurrent import futures
+from contextlib import suppress
 from dataclasses import dataclass, field
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 import ray
@@ -14,13 +19,15 @@ from ray.exceptions import RayError, RayTaskError
 from qfleet import machine
 from qfleet.on_ray.placement import Placement, live_nodes
 from qfleet.on_ray.transfers import plain
-from qfleet.status import Role
+from qfleet.status import Process, Role
 from qfleet_core.config import SupervisionConfig
 from qfleet_core.errors import TrainingError
 
 _PROBATION_SECONDS = 300.0
 _PATIENCE = 5
 """Start-up, the learner and the replay get this many times `stuck_seconds`."""
+_CLOSING_SECONDS = 10.0
+_ROLL_CALL_SECONDS = 0.5
 
 
 class Whereabouts(NamedTuple):
@@ -46,13 +53,20 @@ class Member:
     born_at: float = field(default_factory=time.monotonic)
     where: Whereabouts | None = None
     """None while it waits for room in the cluster."""
-    started: bool = False
+    process: Process | None = None
+    """None until it has started. Every status shares this one object."""
     proven: bool = False
     """Some of its work is safe, so a later death is not held against its code."""
-    call: Any = None
+    call: futures.Future[Any] | None = None
     method: str = ""
     called_at: float = 0.0
+    due_at: float = 0.0
+    """When the call should end. Only silence after that is held against it."""
     busy_share: float = 0.0
+
+    @property
+    def started(self) -> bool:
+        return self.process is not None
 
     def __str__(self) -> str:
         return f"{self.role} {self.index}" if self.role in ("actor", "replay") else self.role
@@ -63,14 +77,26 @@ class Failure(NamedTuple):
 
 
 class Roster:
-    """Members that fail are killed and dropped. Too many failures in one place end the run."""
+    """Members that fail are killed and dropped. Too many failures in one place end the run.
+
+    An answer costs the same whatever the number of members. Only the roll call, twice a second,
+    goes through them all.
+    """
 
     def __init__(self, placement: Placement, config: SupervisionConfig) -> None:
         self._placement, self._config = placement, config
         self.members: dict[tuple[Role, int], Member] = {}
         self.excused: set[Role] = set()
         """Roles whose failures no longer end the run."""
-        self._leaving: dict[Any, Member] = {}
+        self.idle_actors: OrderedDict[int, Member] = OrderedDict()
+        """Those that have started and have no call, by index, the longest idle first."""
+        self._by_role: dict[Role, dict[int, Member]] = defaultdict(dict)
+        self._started_actors: list[int] = []
+        self._calls: dict[futures.Future[Any], Member] = {}
+        self._answered: SimpleQueue[futures.Future[Any]] = SimpleQueue()
+        self._roll_called_at = 0.0
+        self._leaving: set[Member] = set()
+        self._lost_nodes: set[str] = set()
         self._strikes: Counter[tuple[Role, int]] = Counter()
         self._classes: dict[Role, Any] = {}
 
@@ -78,7 +104,21 @@ class Roster:
         return self.members.get((member.role, member.index)) is member
 
     def of(self, role: Role) -> list[Member]:
-        return [member for member in self.members.values() if member.role == role]
+        return list(self._by_role[role].values())
+
+    def count(self, role: Role) -> int:
+        return len(self._by_role[role])
+
+    def free_indices(self, role: Role) -> Iterator[int]:
+        return itertools.filterfalse(self._by_role[role].__contains__, itertools.count())
+
+    @property
+    def started_actors(self) -> int:
+        return len(self._started_actors)
+
+    def rank(self, actor: Member) -> int:
+        """Its place among the actors that have started, in the order of their indices."""
+        return bisect_left(self._started_actors, actor.index)
 
     def launch(self, role: Role, index: int, shell: type, *start_arguments: object) -> Member:
         if role not in self._classes:
@@ -87,62 +127,102 @@ class Roster:
             options["enable_task_events"] = False
             self._classes[role] = ray.remote(**options)(shell)
         member = Member(role, index, self._classes[role].remote(), start_arguments)
-        self.members[role, index] = member
+        self.members[role, index] = self._by_role[role][index] = member
         self.call(member, "__ray_call__", _whereabouts)
         return member
 
-    def call(self, member: Member, method: str, *arguments: object) -> None:
-        member.call = getattr(member.handle, method).remote(*arguments)
+    def call(self, member: Member, method: str, *arguments: object, seconds: float = 0.0) -> None:
+        """`seconds` is how long the call is meant to take."""
+        member.call = getattr(member.handle, method).remote(*arguments).future()
         member.method, member.called_at = method, time.monotonic()
+        member.due_at = member.called_at + seconds
+        self._calls[member.call] = member
+        member.call.add_done_callback(self._answered.put)
+        if member.role == "actor":
+            self.idle_actors.pop(member.index, None)
 
     def dismiss(self, member: Member) -> None:
-        """Ends a member, once it has closed its environments if it has any."""
-        del self.members[member.role, member.index]
+        """Ends a member, once it has finished its shift and closed any environments."""
+        self._drop(member)
         if member.where and member.role in ("actor", "evaluator"):
-            self.call(member, "close")
-            self._leaving[member.call] = member
+            rest_of_shift = max(0.0, member.due_at - time.monotonic()) if member.call else 0.0
+            self.call(member, "close", seconds=rest_of_shift)
+            self._leaving.add(member)
         else:
             ray.kill(member.handle)
 
     def collect(self, timeout: float) -> Iterator[tuple[Member, object]]:
         """Each answer that arrives in time, or a `Failure`. Start-up calls are handled here."""
-        calls = {member.call: member for member in self.members.values() if member.call}
-        if not calls:
-            time.sleep(timeout)
-            return
-        ray.wait(list(calls), timeout=timeout)
-        done = set(ray.wait(list(calls), num_returns=len(calls), timeout=0)[0])
-        for call, member in calls.items():
-            if member not in self:
-                continue
-            if call in done:
-                member.call = None
-                result = self._result(member, call)
-                if isinstance(result, Whereabouts):
-                    member.where = result
-                    self.call(member, "start", *member.start_arguments)
-                elif member.method == "start" and not isinstance(result, Failure):
-                    member.started = True
-                else:
-                    yield member, result
-            elif (silence := time.monotonic() - member.called_at) > self._patience(member):
-                yield member, self.fail(member, f"was stuck for {silence:.0f} s")
-        self._see_off(timeout=0)
+        for call in self._answers(timeout):
+            member = self._calls.pop(call)
+            if call is member.call and member in self._leaving:
+                self._see_off([member])
+            elif call is member.call and member in self:
+                yield from self._hear(member, call)
+        if time.monotonic() - self._roll_called_at > _ROLL_CALL_SECONDS:
+            yield from self._roll_call()
 
     def close(self) -> None:
         for member in list(self.members.values()):
             self.dismiss(member)
-        self._see_off(timeout=5)
-        for member in self._leaving.values():
+        shifts = max((member.due_at - time.monotonic() for member in self._leaving), default=0.0)
+        closing = [member.call for member in self._leaving if member.call]
+        futures.wait(closing, timeout=max(0.0, shifts) + _CLOSING_SECONDS / 2)
+        self._see_off(list(self._leaving))
+        # Ray unpacks answers on a thread of its own, which must not find it shut down.
+        futures.wait(self._calls, timeout=1)
+
+    def _answers(self, timeout: float) -> Iterator[futures.Future[Any]]:
+        with suppress(Empty):
+            yield self._answered.get(timeout=timeout)
+        for _ in range(self._answered.qsize()):
+            yield self._answered.get()
+
+    def _hear(self, member: Member, call: futures.Future[Any]) -> Iterator[tuple[Member, object]]:
+        member.call = None
+        if member.role == "actor" and member.started:
+            self.idle_actors[member.index] = member
+        result = self._result(member, call)
+        if isinstance(result, Whereabouts):
+            member.where = result
+            self.call(member, "start", *member.start_arguments)
+        elif member.where and member.method == "start" and not isinstance(result, Failure):
+            member.process = Process(role=member.role, node=member.where.host, pid=member.where.pid)
+            if member.role == "actor":
+                insort(self._started_actors, member.index)
+                self.idle_actors[member.index] = member
+        else:
+            yield member, result
+
+    def _roll_call(self) -> Iterator[tuple[Member, Failure]]:
+        now = self._roll_called_at = time.monotonic()
+        self._see_off([each for each in self._leaving if now - each.due_at > _CLOSING_SECONDS])
+        # No patience is shorter than `stuck_seconds`, so that sifts out nearly all at little cost.
+        late_before = now - self._config.stuck_seconds
+        for member in [each for each in self.members.values() if each.due_at < late_before]:
+            silent = member in self and member.call and not member.call.done()
+            if silent and now - member.due_at > self._patience(member):
+                yield member, self.fail(member, f"was stuck for {now - member.called_at:.0f} s")
+
+    def _drop(self, member: Member) -> None:
+        del self.members[member.role, member.index], self._by_role[member.role][member.index]
+        if member.role == "actor" and member.started:
+            del self._started_actors[self.rank(member)]
+            self.idle_actors.pop(member.index, None)
+
+    def _see_off(self, members: Collection[Member]) -> None:
+        self._leaving.difference_update(members)
+        for member in members:
             ray.kill(member.handle)
 
-    def _see_off(self, timeout: float) -> None:
-        if not self._leaving:
-            return
-        done = ray.wait(list(self._leaving), num_returns=len(self._leaving), timeout=timeout)[0]
-        for call, member in list(self._leaving.items()):
-            if call in done or time.monotonic() - member.called_at > 10:
-                ray.kill(self._leaving.pop(call).handle)
+    def _has_lost_node(self, member: Member) -> bool:
+        """Asks Ray once for a lost node, however many members it held."""
+        if member.where is None:
+            return False
+        node = member.where.node_id
+        if node not in self._lost_nodes and all(live.id != node for live in live_nodes()):
+            self._lost_nodes.add(node)
+        return node in self._lost_nodes
 
     def _patience(self, member: Member) -> float:
         if member.where is None:
@@ -150,16 +230,16 @@ class Roster:
         runs_user_code = member.started and member.role in ("actor", "evaluator")
         return self._config.stuck_seconds * (1 if runs_user_code else _PATIENCE)
 
-    def _result(self, member: Member, call: Any) -> object:
+    def _result(self, member: Member, call: futures.Future[Any]) -> object:
         try:
-            return ray.get(call)
+            return call.result()
         except RayTaskError as error:
             if isinstance(error.cause, TrainingError) and member.role not in self.excused:
                 raise error.cause from None
             cause = f"raised {type(error.cause).__name__}: {error.cause}"
             return self.fail(member, cause, detail=plain(error))
         except RayError as error:
-            node_lost = member.where and member.where.node_id not in {n.id for n in live_nodes()}
+            node_lost = self._has_lost_node(member)
             idle = member.started and member.method == "__ray_ready__"
             blame = not (member.proven or node_lost or idle)
             return self.fail(member, "lost its node" if node_lost else "died", blame, plain(error))
@@ -169,7 +249,8 @@ class Roster:
         if detail and member.method == "work":  # it may still be able to close its environments
             self.dismiss(member)
         else:
-            ray.kill(self.members.pop(place).handle)
+            self._drop(member)
+            ray.kill(member.handle)
         if (member.proven and not blame) or member.called_at - member.born_at > _PROBATION_SECONDS:
             self._strikes[place] = 0
         self._strikes[place] += blame
