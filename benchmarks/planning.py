@@ -1,10 +1,14 @@
-"""Times both planners on 100,000 states: python benchmarks/planning.py"""
+"""Both planners on 100,000 states.
+
+python benchmarks/planning.py [--repeats 3]
+"""
 
 import time
 
 import numpy as np
 from scipy import sparse
 
+from measuring import count, median_and_spread, options_parser, print_table
 from qfleet.worlds import SlipperyGrid
 from qfleet_learner import planning
 from qfleet_learner.mdp import MDP
@@ -27,21 +31,33 @@ def random_mdp() -> MDP:
     return MDP.from_arrays(transitions, rng.normal(size=(STATES, ACTIONS)))
 
 
+def row(name: str, mdp: MDP, gamma: float, repeats: int) -> list[object]:
+    cells, values = [], []
+    for planner in (planning.iterate_values, planning.iterate_policies):
+        seconds = []
+        for _ in range(repeats):
+            started = time.perf_counter()
+            found = planning.plan(mdp, gamma, planner)
+            seconds.append(time.perf_counter() - started)
+        cells += [median_and_spread(seconds, ".1f"), f"{found.iterations:,}"]
+        values.append(found.values)
+    return [name, gamma, *cells, f"{abs(values[0] - values[1]).max():.0e}"]
+
+
 def main() -> None:
-    for name, mdp, gammas in (
-        ("slippery grid", grid(0.2), (0.99, 1)),
-        ("firm grid", grid(0), (0.99,)),
-        ("random", random_mdp(), (0.99, 0.9999)),
-    ):
-        for gamma in gammas:
-            line, values = f"{name:<14} γ = {gamma:<7}", []
-            for planner in (planning.iterate_values, planning.iterate_policies):
-                started = time.perf_counter()
-                found = planning.plan(mdp, gamma, planner)
-                seconds = time.perf_counter() - started
-                line += f"{planner.__name__} {seconds:4.1f} s ({found.iterations:>4})   "
-                values.append(found.values)
-            print(f"{line}apart by {abs(values[0] - values[1]).max():.0e}", flush=True)
+    parser = options_parser(__doc__)
+    parser.add_argument("--repeats", type=count, default=3)
+    repeats = parser.parse_args().repeats
+    problems = (
+        ("Slippery grid", grid(0.2), (0.99, 1)),
+        ("Firm grid", grid(0), (0.99,)),
+        ("Random", random_mdp(), (0.99, 0.9999)),
+    )
+    planners = ["Value iteration (s)", "Iterations", "Policy iteration (s)", "Iterations"]
+    print_table(
+        ["MDP", "γ", *planners, "Values apart by"],
+        (row(name, mdp, gamma, repeats) for name, mdp, gammas in problems for gamma in gammas),
+    )
 
 
 if __name__ == "__main__":

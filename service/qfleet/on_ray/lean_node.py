@@ -1,7 +1,7 @@
 """A head node with only what a private Ray needs: its control store, its raylet and workers.
 
 Ray's own also starts four Python processes, for an autoscaler, forwarded logs, metrics and runtime
-environments, and waits for them at both ends. That is half of a short run's start-up.
+environments, and waits for them at both ends. That takes seconds.
 """
 
 import time
