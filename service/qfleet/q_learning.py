@@ -124,6 +124,7 @@ def learn(
     learner = TableLearner(len(run.table.q), spec.actions, start)
 
     with Interrupts() as interrupts, ExitStack() as stack:
+        stack.callback(run.close)
         rollout = stack.enter_context(closing(_rollout(env, spec, min(_ENVS, episodes), rng)))
         display = stack.enter_context(closing(Display())) if progress else None
         play = _Episodes(rollout, run.table, learner, gamma, episodes, temperature, rng)

@@ -1,11 +1,11 @@
 """The layout of a run's files. docs/runs.md describes it."""
 
-import json
 import secrets
 import time
 from typing import Any, Literal
 
 from pydantic import ValidationError
+from pydantic_core import from_json
 
 from qfleet import config_text
 from qfleet.lease import Lease
@@ -94,7 +94,7 @@ class RunFolder:
         for name in self.storage.names("metrics"):
             if not name.endswith(".jsonl"):
                 continue
-            for row in map(json.loads, self.read(f"metrics/{name}").splitlines()):
+            for row in map(from_json, self.read(f"metrics/{name}").splitlines()):
                 while rows and rows[-1]["train_seconds"] > row["train_seconds"]:
                     rows.pop()
                 rows.append(row)

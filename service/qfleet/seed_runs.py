@@ -9,7 +9,7 @@ from qfleet.config_text import Overrides
 from qfleet.run_folder import RunFolder
 from qfleet.status import Status
 from qfleet.storage import Location
-from qfleet.supervisor import Callback
+from qfleet.supervisor import STOPPED_BY_CALLBACK, Callback
 from qfleet.training import train
 from qfleet_core.errors import BadInputError, TrainingError
 
@@ -76,7 +76,7 @@ def train_seeds(
             failures.append(f"Seed {seed} failed. {error}")
             continue
         statuses.append(status)
-        if status.state == "stopped" and "callback" not in (status.reason or ""):
+        if status.state == "stopped" and status.reason != STOPPED_BY_CALLBACK:
             break
     if failures:
         raise TrainingError("\n".join([*failures, f"All the seeds are in {parent}."]))

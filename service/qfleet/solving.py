@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -133,6 +134,7 @@ def _save(found: Solution, config: Config, spec: Spec, folder: RunFolder, method
     # A saved policy takes its largest Q-value, so the planner's choice among ties must be that.
     q = found.q.astype(np.float32)
     q[np.arange(len(q)), found.policy] = np.nextafter(q.max(1), np.float32(np.inf))
-    run.offer(q, found.iterations)
+    with closing(run):
+        run.offer(q, found.iterations)
     run.report(state="finished", reason=f"solved by {method}", updates=found.iterations)
     return run.status

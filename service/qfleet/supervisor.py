@@ -24,6 +24,7 @@ from qfleet_core.saved_policy import SavedPolicy
 
 Callback = Callable[[Status], bool | None]
 
+STOPPED_BY_CALLBACK = "asked to by the callback"
 _SHOW_EVERY_SECONDS = 1.0
 _LATEST_EVERY_SECONDS = 10.0
 _RESTORE_PATIENCE_SECONDS = 120.0
@@ -245,4 +246,4 @@ class Supervisor:
             )
         self.status = self._around.bulletin.show(self.status.model_copy(update=fields))
         if live and self._around.callback and self._around.callback(self.status):
-            self._asked_to_stop = "asked to by the callback"
+            self._asked_to_stop = STOPPED_BY_CALLBACK

@@ -1,7 +1,6 @@
 """The run folder of a Q-table: evaluating it, keeping the best, and writing the status."""
 
 import time
-from contextlib import closing
 from typing import Any
 
 import torch
@@ -44,6 +43,7 @@ class TableRun:
             env=env, spec=spec, network=TableInfo(bins=bins), eval=protocol, env_steps=0
         )
         self._info = sealed(self._info)
+        self._evaluator = Evaluator(self._info)
         self._history = History(folder, epoch=1)
         self.table = QTable(spec, bins)
         self.status = Status(run=str(folder), env_id=env.id, device="cpu", trainer=TrainerId.own())
@@ -59,8 +59,7 @@ class TableRun:
         """
         self.table.q.copy_(torch.from_numpy(q))
         weights = get_weights(self.table, updates)
-        with closing(Evaluator(self._info)) as evaluator:
-            result = evaluator.evaluate(weights, self._seed, Stream.TRAINING_EVALUATION)
+        result = self._evaluator.evaluate(weights, self._seed, Stream.TRAINING_EVALUATION)
         facts = {"env_steps": self.status.env_steps, "score": result.mean}
         policy = SavedPolicy(self._info.model_copy(update=facts), weights)
         self._folder.write_policy("latest", policy)
@@ -74,6 +73,9 @@ class TableRun:
             last_eval_capped=result.capped,
         )
         return best
+
+    def close(self) -> None:
+        self._evaluator.close()
 
     def report(self, **fields: Any) -> None:
         """Changes these fields of the status, and writes it."""

@@ -26,7 +26,7 @@ class Courier:
     ) -> None:
         self._board, self._lease, self._say, self._history = board, lease, say, history
         self._status: Status | None = None
-        self._unrecorded: deque[Status] = deque(maxlen=1000)
+        self._unrecorded: deque[Status] = deque(maxlen=1000 if history else 0)
         self._policies: dict[Which, SavedPolicy] = {}
         self._delivered: dict[Which, SavedPolicy] = {}
         self.commands: deque[Command] = deque()

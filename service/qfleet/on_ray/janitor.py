@@ -29,15 +29,15 @@ def janitor(ray_folder: str) -> Iterator[None]:
 def _descendants(known: set[psutil.Process], trainer: int, ray_folder: str) -> set[psutil.Process]:
     """Those of `known` that still live, the trainer's new Ray processes, and all below them."""
     born = psutil.Process().create_time()
-    found = {process for process in known if process.is_running()}
+    found = {process.pid: process for process in known if process.is_running()}
     for process in sorted(psutil.process_iter(["ppid", "create_time"]), key=_birth):
         with suppress(psutil.Error):
             parent, is_new = process.info["ppid"], _birth(process) >= born
             if is_new and parent == trainer and process.pid != os.getpid():
-                found |= {process} if ray_folder in " ".join(process.cmdline()) else set()
-            elif is_new and any(parent == each.pid for each in found):
-                found.add(process)
-    return found
+                found |= {process.pid: process} if ray_folder in " ".join(process.cmdline()) else {}
+            elif is_new and parent in found:
+                found[process.pid] = process
+    return set(found.values())
 
 
 def _birth(process: psutil.Process) -> float:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import ray
 from ray.exceptions import RayError, RayTaskError
 
+from qfleet.lasting import lasting
 from qfleet.on_ray.lending import Lender
 from qfleet.on_ray.replay_shell import Grant, Published, Receipt
 from qfleet.on_ray.user_code import UserCode
@@ -72,13 +73,15 @@ class ActorShell:
     """Builds one packet while the last is on its way, and waits before sending another."""
 
     def start(self, plan: Plan, code: UserCode, index: int, life: tuple[int, ...]) -> None:
-        code.install()
-        from qfleet_actors.actor import Actor
+        with lasting():
+            code.install()
+            from qfleet_actors.actor import Actor
 
         _use_threads(plan.config.actors.threads)
         self._actor, self._index = Actor(plan.config, plan.spec, index, life), index
         self._shards: list[Any] = []
-        self._weights: Published | None = None
+        self._loaded: bytes | None = None
+        """The id of the weights in use. Their reference would keep them in the object store."""
         self._unsent: Packet | None = None
         self._sent: Packet | None = None
         self._receipt: Any = None
@@ -91,7 +94,7 @@ class ActorShell:
             # A restored replay may or may not hold the last packet, and must not get it twice.
             self._shards, self._sent, self._receipt = orders.shards, None, None
         try:
-            if self._weights is None:
+            if self._loaded is None:
                 self._load(orders.weights)
             if self._sent and self._receipt is None:
                 self._send(self._sent)
@@ -121,9 +124,9 @@ class ActorShell:
 
     def _load(self, weights: Published | None) -> None:
         # Not "newer than": a restored learner's weights are older, and must arrive all the same.
-        if weights and weights != self._weights:
+        if weights and weights.reference.binary() != self._loaded:
             self._actor.load(_get(weights.reference))
-            self._weights = weights
+            self._loaded = weights.reference.binary()
 
 
 class LearnerShift(NamedTuple):
@@ -136,8 +139,9 @@ class LearnerShell:
     """Asks for the next draw before it trains on this one."""
 
     def start(self, plan: Plan, code: UserCode) -> None:
-        code.install()
-        from qfleet_learner.learner import Learner
+        with lasting():
+            code.install()
+            from qfleet_learner.learner import Learner
 
         self._learner = Learner(plan.config, plan.spec)
         self._shards: list[Any] = []
@@ -202,8 +206,9 @@ class LearnerShell:
 
 class EvaluatorShell:
     def start(self, plan: Plan, code: UserCode) -> None:
-        code.install()
-        from qfleet_actors.evaluator import Evaluator
+        with lasting():
+            code.install()
+            from qfleet_actors.evaluator import Evaluator
 
         _use_threads(1)
         self._seed = plan.config.seed
