@@ -43,7 +43,7 @@ def bare_rate(config, seconds: float) -> float:
     """Steps a second of the emulator and the network alone, on stacks that never change."""
     spec, count = preflight.check_env(config).spec, config.actors.envs_per_actor
     network = QNetwork(config.network, spec)
-    network.readers.compute_in(acting_dtype(config))
+    network.act_in(acting_dtype(config))
     q, rng = Inference(network), np.random.default_rng(0)
     with closing(make_envs(config.env, spec, count)) as envs:
         frames, _ = envs.reset(seed=list(range(count)))

@@ -78,7 +78,7 @@ def test_minatar_keeps_to_the_benchmark_protocol():
 
 def test_pong_is_the_whole_game_without_sticky_actions():
     config = preset_config("pong")
-    assert config.env.kwargs == {"repeat_action_probability": 0}
+    assert config.env.kwargs == {"repeat_action_probability": 0, "img_height": 42, "img_width": 42}
     assert (config.env.wrappers, config.eval.env_kwargs) == ((), {})
     assert config.eval.max_episode_steps == 27_000
     assert config.stop.score > 18

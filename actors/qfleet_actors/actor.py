@@ -9,7 +9,7 @@ from qfleet_actors.rollout import Rollout
 from qfleet_core.config import Config
 from qfleet_core.encoding import forbidden
 from qfleet_core.inference import Inference
-from qfleet_core.networks import build_network
+from qfleet_core.networks import QNetwork, build_network
 from qfleet_core.precision import acting_dtype
 from qfleet_core.records import ActorReport, Packet, Weights
 from qfleet_core.seeds import Stream, draw_seeds, generator
@@ -28,7 +28,8 @@ class Actor:
         seeds = draw_seeds(rng, count + 1)
         self._index, self._spec = index, spec
         network = build_network(config.network, spec)
-        network.readers.compute_in(acting_dtype(config))
+        if isinstance(network, QNetwork):
+            network.act_in(acting_dtype(config))
         self._q = Inference(network, config.actors.device, int(seeds[-1]))
         self._builder = PacketBuilder(config, spec, count, sender=int(rng.integers(2**62)))
         self.explorer = Explorer(config.exploration, count, rng)

@@ -191,7 +191,9 @@ class NetworkConfig(Section):
     pool_size: Count | None = None
     """Max-pool the last feature map to this height and width."""
     centre_images: bool = False
-    """Subtract the first batch's mean frame and divide by its spread, so movement stands out."""
+    """Subtract the first batch's mean frame, so that the scenery is near zero."""
+    frame_differences: bool = False
+    """Show convolutions what changed between frames, in place of the older frames."""
     hidden: tuple[Count, ...] = (128, 128)
     """Widths of the dense layers."""
     layer_norm: bool = False
@@ -456,6 +458,11 @@ class Config(Section):
                 network.has_torso,
                 "network.kind=cnn or impala",
                 ["network.pool_size", "network.centre_images", "learner.precision"],
+            ),
+            (
+                network.has_torso and self.env.frame_stack > 1,
+                "network.kind=cnn or impala, and env.frame_stack above 1",
+                ["network.frame_differences"],
             ),
             (
                 learner.device != "cpu" and not network.is_own,

@@ -27,7 +27,7 @@ def channels_last(images: Tensor) -> Tensor:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """x Wᵀ + b in the dtype of x. On AMD processors oneDNN has twice the float32 rate of MKL."""
-    if x.dtype != weight.dtype:
+    if x.dtype != torch.float32:
         return functional.linear(x, weight.to(x.dtype), bias.to(x.dtype))
     if weight.numel() >= _ONEDNN_WEIGHTS and _runs_on_cpu(x) and len(x) >= _ONEDNN_ROWS:
         return functional.linear(x.to_mkldnn(), weight, bias).to_dense()

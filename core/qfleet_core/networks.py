@@ -40,7 +40,8 @@ class QNetwork(nn.Module):
     def __init__(self, config: NetworkConfig, spec: Spec) -> None:
         super().__init__()
         self.spec, self.quantiles = spec, config.quantiles
-        self.readers = Readers(spec, spec.images if config.has_torso else (), config.centre_images)
+        images = spec.images if config.has_torso else ()
+        self.readers = Readers(spec, images, config)
         self.torsos, width = list[nn.Module](), 0
         for index, reader in enumerate(self.readers.each):
             torso = _torso(config, reader.image[0]) if reader.image else nn.Sequential()
@@ -87,6 +88,15 @@ class QNetwork(nn.Module):
             return self._head(features, noise).unsqueeze(1)
         embedded = self.fraction_embedding(cosine_features(fractions, COSINES))
         return self._head(features.unsqueeze(1) * embedded.to(features.dtype), noise)
+
+    def act_in(self, dtype: torch.dtype) -> None:
+        """For a network that never trains: its largest matrices are rounded once, as they load."""
+        self.readers.compute_in(dtype)
+        if all(reader.image for reader in self.readers.each):
+            for layers in [self.shared] if self.shared else [self.actions, self.value or []]:
+                first = next(iter(layers), None)
+                if isinstance(first, Dense) and first.hidden:
+                    first.weight.data = first.weight.data.to(dtype)
 
     def _features(self, stacks: Stacks) -> Tensor:
         parts = []

@@ -27,7 +27,7 @@ class OwnNetwork(nn.Module):
     def __init__(self, config: NetworkConfig, spec: Spec) -> None:
         super().__init__()
         self.spec = spec
-        self.readers = Readers(spec, images=spec.leaves)
+        self.readers = Readers(spec, spec.leaves, config)
         make = import_callable(config.kind, "network.kind")
         shapes = self._arranged([reader.shape for reader in self.readers.each])
         self.own = make(shapes, spec.actions, **copy.deepcopy(config.kwargs))

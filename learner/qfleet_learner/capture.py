@@ -5,17 +5,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from qfleet_learner.feed import Batch
+from qfleet_learner.feed import Batch, mapped
 
 Work = Callable[[], tuple[Tensor, ...]]
 Recorder = Callable[[Work, torch.Generator], tuple[Callable[[], None], tuple[Tensor, ...]]]
 """Gives a function that does the work again on the same memory, and the tensors that it fills."""
 
 _WARM_UPS = 3
-
-
-def mapped(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:
-    return Batch._make(None if tensor is None else change(tensor) for tensor in batch)
 
 
 def cuda_graph(

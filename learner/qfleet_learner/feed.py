@@ -1,7 +1,7 @@
 """From a draw of compressed chunks to batches of stacks on the learner's device."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -30,6 +30,10 @@ class Batch(NamedTuple):
     next_observations: Tensor
     weights: Tensor | None
     """Importance weights, unless sampling was uniform."""
+
+
+def mapped(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:
+    return Batch._make(None if tensor is None else change(tensor) for tensor in batch)
 
 
 class Feed:

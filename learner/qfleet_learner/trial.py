@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from qfleet_learner.capture import Captured, Recorder, mapped
-from qfleet_learner.feed import Batch
+from qfleet_learner.capture import Captured, Recorder
+from qfleet_learner.feed import Batch, mapped
 from qfleet_learner.optimiser import part_for
 from qfleet_learner.update import UpdateStep
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import torch
@@ -11,8 +12,11 @@ from qfleet_core.config import Config
 from qfleet_core.encoding import forbidden
 from qfleet_core.networks import Network
 from qfleet_learner import losses, targets
-from qfleet_learner.feed import Batch
+from qfleet_learner.feed import Batch, mapped
 from qfleet_learner.optimiser import FlatAdam, flatten
+
+_LEAST_HALF = 64
+"""Halves with fewer samples spend too much of their time on the weights, which each must read."""
 
 
 class Outcome(NamedTuple):
@@ -44,6 +48,12 @@ class UpdateStep:
             self.online, self.online_flat, learner.adam_epsilon, learner.max_gradient_norm
         )
         self.updates = 0
+        # Noise and spectral norm change state on the way, so the halves' order would matter.
+        kind = config.network
+        stateless = kind.has_torso and not (kind.noisy or kind.quantiles or kind.spectral_norm)
+        large = learner.batch_size >= 2 * _LEAST_HALF
+        self._divisible, self._in_halves = stateless and large and self.online_flat.is_cpu, False
+        self._helper = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,))
         self.descend: Callable[[Batch], tuple[Tensor, ...]] = (
             self._descend_on_own if self._own else self._descend
         )
@@ -52,6 +62,13 @@ class UpdateStep:
     def compute_in(self, dtype: torch.dtype) -> None:
         for network in (self.online, self.target):
             network.readers.compute_in(dtype)
+
+    def use_threads(self, count: int) -> None:
+        """Sets torch's threads. Two do better with half the batch each than sharing every kernel,
+        where each waits for the other whenever an actor takes its core.
+        """
+        self._in_halves = count == 2 and self._divisible
+        torch.set_num_threads(1 if self._in_halves else count)
 
     def __call__(self, batch: Batch, learning_rate: float) -> Outcome:
         self.optimiser.learning_rate.fill_(learning_rate)
@@ -71,6 +88,19 @@ class UpdateStep:
             return self._descend(batch)
 
     def _descend(self, batch: Batch) -> Outcome:
+        size = len(batch.actions)
+        if self._in_halves:
+            first = mapped(batch, lambda tensor: tensor[: size // 2])
+            second = mapped(batch, lambda tensor: tensor[size // 2 :])
+            other = self._helper.submit(self._add_gradient, second, size)
+            halves = zip(self._add_gradient(first, size), other.result(), strict=True)
+            errors, q, each = map(torch.cat, halves)
+        else:
+            errors, q, each = self._add_gradient(batch, size)
+        return Outcome(errors, q, each.mean(), self.optimiser.step())
+
+    def _add_gradient(self, batch: Batch, size: int) -> tuple[Tensor, Tensor, Tensor]:
+        """For these samples of a batch of `size`. Gives their TD errors, Q-values and losses."""
         config = self._config
         if self._own:
             self.online.eval()
@@ -85,11 +115,10 @@ class UpdateStep:
             each = losses.td_loss(predicted, wanted, config.loss).squeeze(1)
         else:
             each = losses.quantile_loss(predicted, fractions, wanted, config.loss)
-        loss = (each if batch.weights is None else each * batch.weights).mean()
-        loss.backward()
-        norm = self.optimiser.step()
+        each = each if batch.weights is None else each * batch.weights
+        (each.sum() / size).backward()
         q = predicted.detach().mean(1)
-        return Outcome(wanted.mean(1) - q, q, loss.detach(), norm)
+        return wanted.mean(1) - q, q, each.detach()
 
     def _targets(self, batch: Batch) -> Tensor:
         config, noise = self._config, self.generator

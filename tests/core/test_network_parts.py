@@ -13,6 +13,7 @@ from torch.testing import assert_close
 from qfleet_core import chunks, kernels
 from qfleet_core.config import NetworkConfig
 from qfleet_core.inference import Inference
+from qfleet_core.inputs import Readers
 from qfleet_core.layers import Dense, Residual, cosine_features, dueling, noise_term
 from qfleet_core.networks import QNetwork, get_weights
 from qfleet_core.spec import Spec
@@ -86,6 +87,16 @@ def test_images_give_the_same_q_whichever_axis_holds_their_channels():
     assert_close(last(pixels), first(pixels.permute(0, 1, 4, 2, 3) / 255))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_frame_differences_are_stretched_and_followed_by_the_newest_frame(dtype):
+    spec = Spec((1, 1, 2), "uint8", stack=3, actions=2, channels_last=True)
+    readers = Readers(spec, spec.images, NetworkConfig(frame_differences=True))
+    readers.compute_in(dtype)
+    frames = tensor([[255, 7], [254, 7], [0, 10]], dtype=torch.uint8)
+    (image,) = readers.read(frames.view(1, 3, 1, 1, 2))
+    assert image.flatten().tolist() == [-8, 0, -2032, 24, 0, 10]
+
+
 def test_discrete_states_are_one_hot_from_their_first_number():
     spec = Spec((), "float32", stack=1, actions=2, states=3, first_state=5)
     network = QNetwork(NetworkConfig(hidden=()), spec)
@@ -111,6 +122,21 @@ def test_inference_copies_read_only_weights_and_is_noisy_only_with_a_seed():
     np.testing.assert_allclose(quiet(x), source(torch.from_numpy(x)).detach(), atol=1e-6)
     assert quiet.version == 7
     assert len({q(x).tobytes() for q in (quiet, quiet, noisy, noisy)}) == 3
+
+
+@pytest.mark.parametrize(
+    "head", [{"hidden": ()}, {"hidden": (8,), "dueling": True}, {"noisy": True}]
+)
+def test_an_actor_in_bfloat16_gives_the_learners_q_values(head):
+    config = NetworkConfig(kind="cnn", convolutions=((4, 8, 8),), **head)
+    learning, acting = QNetwork(config, ATARI), QNetwork(config, ATARI)
+    stacks = torch.randint(256, (9, *ATARI.stack_shape), dtype=torch.uint8)
+    plain = learning(stacks)
+    learning.readers.compute_in(torch.bfloat16)
+    acting.act_in(torch.bfloat16)
+    (q := Inference(acting)).load(get_weights(learning, 0))
+    assert_close(torch.from_numpy(q(stacks.numpy())), learning(stacks))
+    assert 0 < (learning(stacks) - plain).abs().max() < 0.01
 
 
 def test_published_weights_do_not_change_as_training_goes_on():

@@ -9,8 +9,9 @@ from torch.utils._pytree import tree_leaves
 from qfleet_core import layers
 from qfleet_core.config import Config
 from qfleet_core.spec import Spec
-from qfleet_learner.capture import cuda_graph, mapped
-from qfleet_learner.feed import Batch
+from qfleet_learner import update
+from qfleet_learner.capture import cuda_graph
+from qfleet_learner.feed import Batch, mapped
 from qfleet_learner.learner import Learner
 from qfleet_learner.trial import speed_up
 
@@ -18,9 +19,10 @@ SPEC = Spec((12, 12), "uint8", stack=2, actions=3, scale=1 / 255)
 SIZE = 32
 CNN = {"kind": "cnn", "convolutions": [[8, 4, 2], [8, 3, 1]], "hidden": [16]}
 IMPALA = {"kind": "impala", "impala_width": 1, "spectral_norm": True, "hidden": [16]}
+MOTION = {"centre_images": True, "frame_differences": True}
 RECIPES = {
     "dqn": (CNN, {"double": False}),
-    "pong": (CNN | {"dueling": True, "layer_norm": True, "centre_images": True}, {}),
+    "pong": (CNN | MOTION | {"dueling": True, "layer_norm": True}, {}),
     "btr": (IMPALA | {"noisy": True, "quantiles": 4, "dueling": True}, {"munchausen": True}),
 }
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
@@ -83,8 +85,6 @@ def trained(recipe, device, dtype=torch.float32, record=None):
     """What the trials said, then the TD errors and the weights' movement over eight updates."""
     step = learner_for(recipe, device).step
     first = next(batches(1, device))
-    step.online.readers.centre_on(first.observations)
-    step.target.readers.centre_on(first.observations)
     notes, before = speed_up(step, first, dtype, record), step.online_flat.clone()
     rates = [1e-3 / (1 + number) for number in range(8)]
     errors = [step(*pair).errors for pair in zip(batches(8, device), rates, strict=True)]
@@ -116,6 +116,21 @@ def test_a_recorded_update_follows_new_batches_rates_noise_and_targets(recipe, d
     tolerance = 0 if device == "cpu" else 0.02
     assert distance(errors, plain_errors) <= tolerance
     assert distance(movement, plain_movement) <= tolerance
+
+
+@pytest.mark.parametrize(("recipe", "threads"), [("dqn", 1), ("pong", 1), ("btr", 2)])
+def test_two_threads_with_half_a_batch_each_learn_what_one_does(recipe, threads, monkeypatch):
+    monkeypatch.setattr(update, "_LEAST_HALF", 1)
+    results, before = [], torch.get_num_threads()
+    for count in (1, 2, 2):
+        step = learner_for(recipe).step
+        step.use_threads(count)
+        odd = (mapped(batch, lambda tensor: tensor[1:]) for batch in batches(5))
+        results.append([[step(batch, 1e-3) for batch in odd], step.online_flat])
+    assert torch.get_num_threads() == threads  # a network with noise is not divided
+    torch.set_num_threads(before)
+    assert_close(results[1], results[0], rtol=1e-3, atol=1e-5)
+    assert_close(results[2], results[1], rtol=0, atol=0)
 
 
 def frozen_inputs(work, generator):
@@ -169,12 +184,11 @@ def test_the_learner_reports_how_it_updates(graph, device):
 
 def test_centring_is_fitted_once_and_travels_with_the_weights():
     first, second = batches(2)
-    learner, heir = learner_for("pong"), learner_for("pong")
+    learner, heir = (learner_for("pong", precision="float32") for _ in range(2))
     learner.prepare(first)
     heir.adopt(learner.weights())
     heir.prepare(second)
+    frames = first.observations[:, -1] / 255
     for network in (learner.step.online, learner.step.target, heir.step.online, heir.step.target):
-        network.readers.compute_in(torch.float32)
         newest = network.readers.read(first.observations)[0][:, -1]
-        assert_close(newest.mean(0), torch.zeros(12, 12))
-        assert_close(newest.square().mean(), torch.tensor(1.0))
+        assert_close(newest, frames - frames.mean(0))

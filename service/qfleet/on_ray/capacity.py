@@ -82,4 +82,4 @@ class Capacity:
             for member in roster.members.values()
             if member.where and member.where.node_id == learner.where.node_id
         )
-        return max(1, round(learner.where.cores - taken - 0.2))
+        return max(1, round(learner.where.cores - taken + 0.1))

@@ -159,7 +159,7 @@ class LearnerShell:
 
     def work(self, seconds: float, shards: list[Any], threads: int) -> LearnerShift:
         deadline, feed = time.monotonic() + seconds, self._learner.feed
-        _use_threads(threads)
+        self._learner.step.use_threads(threads)
         if shards != self._shards:
             self._shards, self._training, self._drawing = shards, iter(()), None
             self._exhausted = False

@@ -1,26 +1,27 @@
 # Pong from pixels in minutes on two CPU cores, without sticky actions. Pass mark: 18.
 env:
   id: ALE/Pong-v5
-  kwargs: {repeat_action_probability: 0}
+  kwargs: {repeat_action_probability: 0, img_height: 42, img_width: 42}
   frame_stack: 4
   clip_rewards: true
 exploration:
-  epsilon: {start: 1.0, end: 0.01, env_steps: 40_000}
+  epsilon: {start: 1.0, end: 0.01, env_steps: 30_000}
 network:
   kind: cnn
-  convolutions: [[16, 8, 4], [32, 4, 2]]
+  convolutions: [[32, 6, 3], [32, 3, 2]]
   centre_images: true
-  hidden: [256]
+  frame_differences: true
+  hidden: [128]
   layer_norm: true
   dueling: true
 replay:
   capacity: 200_000
   warmup_transitions: 8000
-  samples_per_insert: 8
+  samples_per_insert: 5
   prioritised: true
   priority_exponent: 0.5
 learner:
-  n_step: 3
+  n_step: 4
   batch_size: 64
   learning_rate: 3e-4
   target_period_updates: 250
