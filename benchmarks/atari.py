@@ -6,8 +6,9 @@ python benchmarks/atari.py --samples-per-insert 8 --seconds 30
 
 Every side does the work of the `dqn` preset at batch 256: the same emulator and preprocessing, 16
 games, the Nature network, plain DQN, and Adam with clipping, with ε = 0.01 and no evaluation. The
-peers compute in float32. The limit is every core doing nothing but qfleet's stepping, inference
-and updates. All cores that this process may use are used: choose them with taskset.
+peers offer only float32 on a CPU, so one row patches bfloat16 into Stable-Baselines3.
+The limit is every core doing nothing but qfleet's stepping, inference and updates. All cores that
+this process may use are used: choose them with taskset.
 """
 
 import multiprocessing
@@ -51,9 +52,11 @@ WORK = {
     **{f"eval.{key}": value for key, value in QUIET["eval"].items()},
 }
 PRECISIONS = {"qfleet": {}, "qfleet, float32": {"learner.precision": "float32"}}
+TWO_ACTORS = {"actors.count": 2, "learner.threads": 2}
+"""At 1 sample per insert one actor is the bottleneck. SB3 gains nothing from more games."""
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(10**9), "MALLOC_TRIM_THRESHOLD_": str(10**9)}
 """For the peers and the limit: stops glibc from giving back a batch's memory after each update."""
-COLUMNS = ["Env steps/s", "Over the faster peer", "Of its limit", "Counted per insert", "Updates"]
+COLUMNS = ["Updates", "Env steps/s", "× float32 peer", "× bfloat16 peer", "Of limit", "Per insert"]
 
 
 @dataclass
@@ -65,6 +68,7 @@ class Peer:
 
 PEERS = {
     "Stable-Baselines3": Peer("sb3_atari.py"),
+    "Stable-Baselines3, patched": Peer("sb3_atari.py", {"bfloat16": True}),
     "RLlib": Peer("rllib_atari.py", {"remote_runners": 0}),
 }
 # Whether these help depends on how threads share the cores, so --variants tries them.
@@ -131,10 +135,12 @@ def peer_rate(python: str, peer: Peer, config: Config, seconds: float) -> Rate:
         "target_period_env_steps": learner.target_period_updates * learner.batch_size // ratio,
         "torch_threads": machine.cores(),
         "emulator_threads": machine.cores(),
+        "bfloat16": False,
     }
     with mock.patch.dict(os.environ, KEEP_MEMORY | peer.environment):
         points = run_peer(python, peer.script, seconds=seconds, **work | peer.settings)
-    return steady_rate(points, ratio)
+    method = "bfloat16" if peer.settings.get("bfloat16") else "float32"
+    return steady_rate(points, ratio)._replace(method=method)
 
 
 def update_rate(config: Config, seconds: float) -> float:
@@ -186,22 +192,27 @@ def rate_rows(
     rates: dict[str, list[Rate]], limits: dict[str, list[Limit]], samples_per_insert: int
 ) -> Iterator[tuple[str, ...]]:
     speeds = {name: [rate.env_steps_per_second for rate in runs] for name, runs in rates.items()}
+    methods = {name: " or ".join(sorted({r.method for r in runs})) for name, runs in rates.items()}
     allowed = {
         name: [limit.env_steps_per_second(samples_per_insert) for limit in runs]
         for name, runs in limits.items()
     }
-    peers = [median(speeds[name]) for name in speeds if name not in PRECISIONS]
 
-    def over_peer(speed: list[float]) -> str:
-        return f"{median(speed) / max(peers):.2f}×" if peers else ""
+    def over_fastest_peer(speed: list[float], method: str) -> str:
+        peers = [name for name in speeds if methods[name] == method and "qfleet" not in name]
+        fastest = max((median(speeds[name]) for name in peers), default=None)
+        return f"{median(speed) / fastest:.2f}" if fastest else ""
+
+    def figures(speed: list[float]) -> list[str]:
+        ratios = (over_fastest_peer(speed, method) for method in ("float32", "bfloat16"))
+        return [median_and_spread(speed), *ratios]
 
     for name, speed in speeds.items():
+        limit = allowed["qfleet, float32" if methods[name] == "float32" else "qfleet"]
         counted = median_and_spread([rate.samples_per_insert for rate in rates[name]], ".2f")
-        share = median(speed) / median(allowed.get(name, allowed["qfleet, float32"]))
-        methods = " or ".join(sorted({rate.method for rate in rates[name]}))
-        yield name, median_and_spread(speed), over_peer(speed), f"{share:.0%}", counted, methods
+        yield name, methods[name], *figures(speed), f"{median(speed) / median(limit):.0%}", counted
     for name, speed in allowed.items():
-        yield f"The limit of {name}", median_and_spread(speed), over_peer(speed), "", "", ""
+        yield f"The limit of {name}", methods[name], *figures(speed), "", ""
 
 
 def main() -> None:
@@ -227,6 +238,9 @@ def main() -> None:
             work = WORK | {"replay.samples_per_insert": ratio}
             for name, precision in PRECISIONS.items():
                 measured[name].append(qfleet_rate(work | precision, options.seconds))
+                if ratio == 1:
+                    two = qfleet_rate(work | precision | TWO_ACTORS, options.seconds)
+                    measured[f"{name}, two actors"].append(two)
             config = load_config("dqn", work)
             for name, peer in peers.items():
                 if repeat < options.rllib_repeats or not name.startswith("RLlib"):

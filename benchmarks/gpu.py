@@ -6,7 +6,7 @@ python benchmarks/gpu.py learner --device cpu --transitions 20000
 The learner does the `apex` preset's work: Nature, dueling, double, batch 512. It is fed by the real
 replay in the same process, full of copies of a recording, and takes in new transitions at 8 samples
 per insert. Its time includes sampling, decoding, transfers, priorities and publishing weights. The
-plain loop is spared all of that: it picks its stacks from a tensor that is already on the device.
+plain loop only fetches its TD errors: its stacks are already on the device.
 """
 
 import copy
@@ -62,7 +62,7 @@ def plain_loop(config, spec, device: str) -> Callable[[], int]:
     actions = torch.randint(spec.actions, (size, 1), device=device)
     rewards, weights = torch.rand(2, size, 1, device=device)
 
-    def update() -> int:
+    def update() -> torch.Tensor:
         now, following = stacks[torch.randint(len(stacks), (2, size), device=device)]
         with torch.no_grad():
             best = online(following).argmax(1, keepdim=True)
@@ -72,9 +72,10 @@ def plain_loop(config, spec, device: str) -> Callable[[], int]:
         (weights * functional.huber_loss(q, wanted, reduction="none")).mean().backward()
         nn.utils.clip_grad_norm_(online.parameters(), config.learner.max_gradient_norm)
         adam.step()
-        return len((wanted - q).detach().abs().cpu())
+        return (wanted - q).detach()
 
-    return update
+    # Like qfleet, it waits for the device once in several updates.
+    return lambda: len(torch.cat([update() for _ in range(config.learner.prefetch_batches)]).cpu())
 
 
 def fed_learner(config, spec, recording: list[bytes]) -> tuple[Learner, Callable[[], int]]:

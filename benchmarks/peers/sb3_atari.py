@@ -57,6 +57,14 @@ class ChannelsLastCNN(NatureCNN):
         self.to(memory_format=torch.channels_last)
 
 
+class Bfloat16CNN(ChannelsLastCNN):
+    """SB3 has no setting for mixed precision. This patches in what qfleet does."""
+
+    def forward(self, observations):
+        with torch.autocast("cpu", torch.bfloat16):
+            return super().forward(observations).float()
+
+
 class ChannelsLastBuffer(ReplayBuffer):
     """Puts sampled stacks in that order too, while they are still bytes."""
 
@@ -100,7 +108,7 @@ def main(work: SimpleNamespace) -> None:
         replay_buffer_class=ChannelsLastBuffer,
         replay_buffer_kwargs={"handle_timeout_termination": False},
         policy_kwargs={
-            "features_extractor_class": ChannelsLastCNN,
+            "features_extractor_class": Bfloat16CNN if work.bfloat16 else ChannelsLastCNN,
             "optimizer_kwargs": {"eps": work.adam_epsilon, "fused": True},
         },
         seed=0,

@@ -26,7 +26,11 @@ def cuda_graph(
     main.wait_stream(side)
     graph = torch.cuda.CUDAGraph()
     graph.register_generator_state(generator)
-    with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+    # Torch does not go back to the main stream by itself if the capture fails.
+    with (
+        torch.cuda.stream(main),
+        torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"),
+    ):
         outputs = work()
     return graph.replay, outputs
 

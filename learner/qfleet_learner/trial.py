@@ -1,6 +1,6 @@
 """Speeding an update step up, as far as it still agrees with the plain float32 one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -24,31 +24,40 @@ def speed_up(
 
     The trials leave no trace in the networks, the optimiser or the generator.
     """
-    notes = ["float32"]
+    notes, eager = ["float32"], step.descend
     if dtype == torch.float32 and not record:
         return notes
     # Recorded on one batch and tried on another, so that an input fixed in the graph shows.
     other = mapped(batch, lambda tensor: tensor.roll(1, 0))
-    other = other._replace(actions=batch.actions, rewards=batch.rewards + 1)
+    other = other._replace(rewards=batch.rewards + 1, discounts=batch.discounts / 2)
     wanted = _effects(step, other)
-    if dtype != torch.float32:
-        step.compute_in(dtype)
-        halved = _effects(step, other)
-        if fault := _disagreement(halved, wanted, _BFLOAT16_TOLERANCE):
-            step.compute_in(torch.float32)
-            notes.append(f"bfloat16 refused ({fault})")
-        else:
-            notes, wanted = ["bfloat16"], halved
-    if record:
-        eager = step.descend
+
+    def trial(switch_on: Callable[[], None], tolerances: dict[str, float]) -> str | None:
+        """Says what is wrong with a speed-up. One that passes is the next one's standard."""
+        # A failed capture can leave its generator unusable.
+        spare = torch.Generator(step.generator.device).set_state(step.generator.get_state())
         try:
             with _undone(step):
-                step.optimiser.learning_rate.zero_()
-                step.descend = Captured(eager, batch, step.generator, record)
-            fault = _disagreement(_effects(step, other), wanted, _GRAPH_TOLERANCE)
+                switch_on()
+            found = _effects(step, other)
         except RuntimeError as error:
-            fault = str(error).partition("\n")[0]
-        if fault:
+            step.generator = spare
+            return str(error).partition("\n")[0]
+        if not (fault := _disagreement(found, wanted, tolerances)):
+            wanted.update(found)
+        return fault
+
+    def capture() -> None:
+        assert record is not None
+        step.optimiser.learning_rate.zero_()
+        step.descend = Captured(eager, batch, step.generator, record)
+
+    if dtype != torch.float32:
+        if fault := trial(lambda: step.compute_in(dtype), _BFLOAT16_TOLERANCE):
+            step.compute_in(torch.float32)
+        notes = ["float32", f"bfloat16 refused ({fault})"] if fault else ["bfloat16"]
+    if record:
+        if fault := trial(capture, _GRAPH_TOLERANCE):
             step.descend = eager
         notes.append(f"graph refused ({fault})" if fault else "graph")
     return notes

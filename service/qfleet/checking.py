@@ -108,7 +108,7 @@ def _measure(plan: Plan, seconds: float) -> tuple[Speeds, int]:
 
     idle_cores = max(1, plan.cores - config.actors.first_count * config.actors.threads)
     threads = config.learner.threads or (1 if config.network.kind == "mlp" else idle_cores)
-    torch.set_num_threads(threads)
+    learner.step.use_threads(threads)
 
     def learn() -> int:
         before, requests = learner.step.updates, gate.grant([replay.mass], learner.feed.state)

@@ -160,7 +160,9 @@ def test_a_faulty_graph_is_refused_and_leaves_no_trace(record):
     assert_close(results, trained("pong", "cpu")[1:], rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("fault", [torch.nan, -1.0, 0.0])
+@pytest.mark.parametrize(
+    "fault", [torch.nan, -1.0, 0.0, torch.ones(7, 7, 7)], ids=["NaN", "negated", "zero", "raises"]
+)
 def test_faulty_bfloat16_kernels_are_refused_and_leave_no_trace(fault, monkeypatch):
     wanted, forward = trained("btr", "cpu")[1:], layers.Conv.forward
 

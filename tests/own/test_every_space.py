@@ -66,6 +66,19 @@ def test_every_network_option_is_exported():
     assert b"/qfleet_core/" not in done.path.read_bytes()
 
 
+def test_centring_and_frame_differences_are_exported():
+    options = {"kind": "cnn", "convolutions": [[4, 3, 1]]}
+    options |= {"centre_images": True, "frame_differences": True}
+    settings = {"env.frame_stack": 2, "replay.warmup_transitions": 32, "stop.env_steps": 256}
+    train({"network": options} | settings, form="channels-last")
+    policy, done = qfleet.load_policy("run"), qfleet.export("run", "policy.onnx")
+    assert policy._q._network.readers.each[0].mean.any()
+    stack = np.random.default_rng(0).random((2, 7, 5, 3), np.float32)
+    inputs = {"observation": stack[1:], "history": stack[:1].reshape(1, 1, -1)}
+    (q,) = onnxruntime.InferenceSession(done.path).run(["q_values"], inputs)
+    assert q[0] == pytest.approx(policy.q_values(stack), abs=1e-5)
+
+
 def test_a_planned_table_is_exported():
     solution = qfleet.solve("FrozenLake-v1", out="run")
     session = onnxruntime.InferenceSession(qfleet.export("run", "table.onnx").path)
