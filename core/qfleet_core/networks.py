@@ -93,8 +93,8 @@ class QNetwork(nn.Module):
         """For a network that never trains: its largest matrices are rounded once, as they load."""
         self.readers.compute_in(dtype)
         if all(reader.image for reader in self.readers.each):
-            for layers in [self.shared] if self.shared else [self.actions, self.value or []]:
-                first = next(iter(layers), None)
+            streams = [self.shared] if self.shared else [self.actions, self.value]
+            for first in (layers[0] for layers in streams if layers):
                 if isinstance(first, Dense) and first.hidden:
                     first.weight.data = first.weight.data.to(dtype)
 
