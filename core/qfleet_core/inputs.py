@@ -52,10 +52,8 @@ class Reader(nn.Module):
         self.image = leaf.image_shape(stack) if as_image else None
         self.shape: tuple[int, ...] = self.image or (stack * leaf.features,)
         self.dtype = torch.float32
-        self._differences, self.centred = (
-            options.frame_differences,
-            options.centre_images and as_image,
-        )
+        self._differences = options.frame_differences
+        self.centred = options.centre_images and as_image
         if self.centred:
             self.register_buffer("mean", torch.zeros(leaf.shape))
         if leaf.states:

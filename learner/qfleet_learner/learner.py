@@ -159,7 +159,7 @@ class Learner:
         stacked = Outcome(*map(torch.stack, zip(*outcomes, strict=True)))
         sizes = stacked.errors.abs().ravel()
         means = [stacked.loss.mean(), stacked.q.mean(), sizes.mean(), stacked.gradient_norm.mean()]
-        # The only wait for the device in a draw.
+        # Fetched together, so that the host waits for the device once.
         fetched = torch.cat([torch.stack(means), sizes]).cpu().numpy()
         summary, errors = fetched[: len(means)], fetched[len(means) :]
         if not np.isfinite(summary).all():
