@@ -122,7 +122,7 @@ def peer_rate(python: str, peer: Peer, config: Config, seconds: float) -> Rate:
     """Runs a peer on the work that `config` describes."""
     learner, ratio = config.learner, round(config.samples_per_insert)
     work = {
-        "ale": atari.settings(find_env(config.env.id), config.env.kwargs),
+        "ale": atari.settings(find_env(config.env.id), config.env),
         "envs": config.actors.envs_per_actor,
         "epsilon": config.exploration.epsilon.end,
         "capacity": config.replay.capacity,

@@ -18,7 +18,7 @@ from qfleet.config_source import load_config
 from qfleet.on_ray.session import private_ray
 from qfleet.run_folder import RunFolder
 from qfleet_actors.actor import Actor
-from qfleet_actors.envs import make_envs
+from qfleet_actors.rollout import make_envs
 from qfleet_core.inference import Inference
 from qfleet_core.networks import QNetwork, get_weights
 from qfleet_core.precision import acting_dtype
@@ -45,7 +45,7 @@ def bare_rate(config, seconds: float) -> float:
     network = QNetwork(config.network, spec)
     network.act_in(acting_dtype(config))
     q, rng = Inference(network), np.random.default_rng(0)
-    with closing(make_envs(config.env, spec, count)) as envs:
+    with closing(make_envs(config.env, spec, np.arange(count))) as envs:
         frames, _ = envs.reset(seed=list(range(count)))
         stacks = np.repeat(frames[:, None], spec.stack, 1)
         steps, started = 0, time.perf_counter()

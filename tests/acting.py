@@ -7,7 +7,8 @@ import numpy as np
 
 from qfleet.config_source import load_config
 from qfleet_actors.actor import Actor
-from qfleet_actors.probe import describe, open_env
+from qfleet_actors.envs import open_env
+from qfleet_actors.probe import find_spec
 from qfleet_core import chunks
 from qfleet_core.networks import QNetwork, get_weights
 from qfleet_core.records import Weights
@@ -27,7 +28,7 @@ def set_up(env_id, settings=None, **kwargs):
     base = {"env": {"id": env_id, "kwargs": kwargs}, "network.hidden": []}
     config = load_config(base | {"actors.envs_per_actor": 2}, settings or {})
     with open_env(config.env) as env:
-        return config, describe(env, config.env)
+        return config, find_spec(env, config.env)
 
 
 def linear_weights(config, spec, bias=0.0, matrix=0.0, version=0):

@@ -1,11 +1,12 @@
 """The actor role: plays with exploration and turns the play into packets."""
 
+import math
 import time
+from collections.abc import Iterator
 
-from qfleet_actors.envs import make_envs
 from qfleet_actors.exploration import Explorer
 from qfleet_actors.packets import PacketBuilder
-from qfleet_actors.rollout import Rollout
+from qfleet_actors.rollout import Rollout, Step, make_envs
 from qfleet_core.config import Config
 from qfleet_core.encoding import forbidden
 from qfleet_core.inference import Inference
@@ -20,9 +21,17 @@ class Actor:
     """Call `load` before the first `step`.
 
     `life` tells apart the actors that hold one index in turn, so that none repeats another's play.
+    With `stuck_seconds` it waits for no slow reset, and gives up on a call that takes that long.
     """
 
-    def __init__(self, config: Config, spec: Spec, index: int, life: tuple[int, ...] = ()) -> None:
+    def __init__(
+        self,
+        config: Config,
+        spec: Spec,
+        index: int,
+        life: tuple[int, ...] = (),
+        stuck_seconds: float = math.inf,
+    ) -> None:
         rng = generator(config.seed, Stream.ACTOR, index, *life)
         count = config.actors.envs_per_actor
         seeds = draw_seeds(rng, count + 1)
@@ -34,21 +43,29 @@ class Actor:
         self._builder = PacketBuilder(config, spec, count, sender=int(rng.integers(2**62)))
         self.explorer = Explorer(config.exploration, count, rng)
         self.explorer.place(index, config.actors.first_count)
-        envs = make_envs(config.env, spec, count, config.actors.threads)
+        envs = make_envs(config.env, spec, seeds[:-1], config.actors.threads, stuck_seconds)
         self._rollout = Rollout(envs, config.env, spec, seeds[:-1])
+        self._stepping: Iterator[Step | None] | None = None
         self._busy_seconds = 0.0
 
     def load(self, weights: Weights) -> None:
         self._q.load(weights)
 
     def step(self) -> Packet | None:
-        """Steps every environment once. Every `chunk_steps` steps, that completes a packet."""
+        """Steps every environment once, or as many as it can soon, if they are slow.
+
+        Every `chunk_steps` steps, that completes a packet.
+        """
         started = time.perf_counter()
-        stacks = self._rollout.stacks
-        q = self._q(stacks)
-        actions = self.explorer.choose(q, forbidden(self._spec, stacks[:, -1]))
-        self._builder.begin_row(stacks[:, -1], q, actions, self._q.version)
-        packet = self._builder.end_row(self._rollout.step(actions))
+        if self._stepping is None:
+            stacks = self._rollout.stacks
+            q = self._q(stacks)
+            actions = self.explorer.choose(q, forbidden(self._spec, stacks[:, -1]))
+            self._builder.begin_row(stacks[:, -1], q, actions, self._q.version)
+            self._stepping = self._rollout.stepping(actions)
+        packet = None
+        if step := next(self._stepping):
+            packet, self._stepping = self._builder.end_row(step), None
         self._busy_seconds += time.perf_counter() - started
         return packet
 

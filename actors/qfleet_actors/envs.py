@@ -1,22 +1,35 @@
 """Finding and making environments."""
 
-import copy
 import importlib
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
-from gymnasium.vector import VectorEnv
+from gymnasium.envs.registration import (
+    EnvSpec,
+    find_highest_version,
+    get_env_id,
+    load_env_creator,
+    parse_env_id,
+)
 
 from qfleet_actors import atari
-from qfleet_actors.players import Players
-from qfleet_core.config import EnvConfig, WrapperConfig
+from qfleet_actors.isolation import IsolatedEnv
+from qfleet_actors.process_setup import ProcessSetup
+from qfleet_actors.wrapping import Env, wrapped
+from qfleet_core import kwargs
+from qfleet_core.config import EnvConfig
 from qfleet_core.errors import BadInputError, did_you_mean
-from qfleet_core.imports import explain, import_callable, import_module
-from qfleet_core.spec import Spec
+from qfleet_core.imports import explain, import_module
+from qfleet_core.seeds import seed_globals
 
-Env = gym.Env[Any, Any]
-Envs = VectorEnv[Any, Any, Any]
+_opened: list[EnvConfig] = []
+_unfit: set[str] = set()
+"""The ids that this process cannot host: they change its folder, or start only once in it."""
 
 
 class UnknownEnvError(BadInputError):
@@ -28,6 +41,11 @@ def find_env(env_id: str) -> EnvSpec:
 
     A class or function named as `module:name` gets one of its own, outside the registry.
     """
+    with staying_put(env_id):
+        return _find(env_id)
+
+
+def _find(env_id: str) -> EnvSpec:
     module, _, name = env_id.rpartition(":")
     known = [*gym.registry]
     if module:
@@ -51,39 +69,88 @@ def find_env(env_id: str) -> EnvSpec:
         ) from None
 
 
-def make_env(config: EnvConfig) -> Env:
-    """One environment inside its wrappers, with observations as its author wrote them."""
-    registration = find_env(config.id)
-    env: Env
-    if atari.is_atari(registration):
-        env = atari.AtariGame(atari.settings(registration, config.kwargs))
-    else:
-        # Copied, so that environments which change their kwargs do not change each other's.
-        options: dict[str, Any] = {"disable_env_checker": True, **copy.deepcopy(config.kwargs)}
-        env = gym.make(registration, **options)
-    for wrapper in config.wrappers:
-        env = _wrapped(env, wrapper)
+@contextmanager
+def staying_put(env_id: str) -> Iterator[None]:
+    """Undoes any change of the working folder, and from then on gives the id other processes."""
+    folder = Path.cwd()
+    try:
+        yield
+    finally:
+        if not Path().samefile(folder):
+            os.chdir(folder)
+            _unfit.add(env_id)
+
+
+def needs_process(config: EnvConfig) -> bool:
+    return config.id in _unfit if config.own_process is None else config.own_process
+
+
+def process_setup(config: EnvConfig, *also_named: str) -> ProcessSetup:
+    unnamed = config.id.rpartition(":")[0] in ("", "__main__")
+    named = [config.id, *(wrapper.id for wrapper in config.wrappers), *also_named]
+    return ProcessSetup.here(named, find_env(config.id) if unnamed else None)
+
+
+def make_env(config: EnvConfig, seed: int | None = None) -> Env:
+    """One environment inside its wrappers, with observations as its author wrote them.
+
+    `seed` is for a constructor that draws from the global generators.
+    """
+    find_env(config.id)
+    if config.own_process is False:
+        return _make_here(config, seed)
+    if not needs_process(config):
+        folder = Path.cwd()
+        with staying_put(config.id):
+            env = _make_here(config, seed)
+            if Path().samefile(folder):
+                return env
+            env.close()
+    return start_isolated(config, seed).opened()
+
+
+def make_several(config: EnvConfig, seeds: Sequence[int]) -> list[Env]:
+    """Those with processes of their own are made all at once."""
+    with ExitStack() as stack:
+        make = start_isolated if needs_process(config) else make_env
+        envs = [stack.enter_context(make(config, seed)) for seed in seeds]
+        for env in envs if make is start_isolated else ():
+            assert isinstance(env, IsolatedEnv)
+            env.opened()
+        stack.pop_all()
+    return envs
+
+
+def start_isolated(config: EnvConfig, seed: int | None) -> IsolatedEnv:
+    return IsolatedEnv(partial(_make_here, config, seed), process_setup(config))
+
+
+def open_env(config: EnvConfig, seed: int | None = 0) -> Env:
+    """Like `make_env`, but any failure is put down to the input."""
+    try:
+        env = make_env(config, seed)
+    except BadInputError:
+        raise
+    except Exception as error:
+        if config in _opened and config.own_process is None and not needs_process(config):
+            _unfit.add(config.id)
+            return open_env(config, seed)
+        given = f" with env.kwargs={config.kwargs}" if config.kwargs else ""
+        raise BadInputError(
+            f"env.id={config.id}{given} could not be made. {explain(error)}"
+        ) from error
+    _opened[:] = [config]
     return env
 
 
-def make_envs(config: EnvConfig, spec: Spec, count: int, threads: int = 1) -> Envs:
-    """Environments stepped together, giving frames. The step after an episode's last one resets."""
-    registration = find_env(config.id)
-    if atari.is_atari(registration) and not config.wrappers:
-        return atari.AtariGames(atari.settings(registration, config.kwargs), count, threads)
-    return Players([make_env(config) for _ in range(count)], config, spec)
-
-
-def _wrapped(env: Env, wrapper: WrapperConfig) -> Env:
-    try:
-        outer = import_callable(wrapper.id, "env.wrappers")(env, **copy.deepcopy(wrapper.kwargs))
-        if not isinstance(outer, gym.Env):
-            raise TypeError(f"it returned {outer!r:.60} in place of an environment")
-    except Exception as error:
-        env.close()
-        if isinstance(error, BadInputError):
-            raise
-        raise BadInputError(
-            f"env.wrappers: {wrapper.id} with kwargs={wrapper.kwargs} failed. {explain(error)}"
-        ) from error
-    return outer
+def _make_here(config: EnvConfig, seed: int | None) -> Env:
+    registration = _find(config.id)
+    maker: Any = registration.entry_point
+    maker = load_env_creator(maker) if isinstance(maker, str) else maker
+    if seed is not None:  # after the imports, which may have seeded them alike in every process
+        seed_globals(seed)
+    if atari.is_atari(registration):
+        return wrapped(atari.make_game(registration, config), config)
+    tuples = kwargs.tuple_parameters(maker) if config.conventions > 1 else set()
+    make = partial(gym.make, registration, disable_env_checker=True)
+    return wrapped(kwargs.call(make, config.kwargs, tuples), config)

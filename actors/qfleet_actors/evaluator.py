@@ -1,8 +1,9 @@
 """The evaluator role: whole episodes, true scores, one frozen policy."""
 
+import math
 import threading
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -10,27 +11,29 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from qfleet_actors.envs import Env, make_env
+from qfleet_actors.envs import make_env, needs_process, start_isolated
 from qfleet_actors.exploration import epsilon_greedy
-from qfleet_actors.players import Player
+from qfleet_actors.players import Player, close_all, waiting_for
 from qfleet_actors.rollout import require_finite
+from qfleet_actors.wrapping import Env
 from qfleet_core.encoding import floats, forbidden, without
 from qfleet_core.errors import DivergedError
 from qfleet_core.inference import Inference
 from qfleet_core.policy import q_module
 from qfleet_core.records import Evaluation, Weights
 from qfleet_core.saved_policy import PolicyInfo
-from qfleet_core.seeds import Stream, draw_seeds, generator
+from qfleet_core.seeds import Stream, draw_seeds, generator, keeping_globals
+from qfleet_core.spec import Array
 from qfleet_core.stacking import FrameStacks
-
-DEFAULT_ENVS = 32
 
 
 @dataclass
 class _Episode:
-    index: int
     rng: np.random.Generator
+    seed: int
+    score: float = 0.0
     steps: int = 0
+    capped: bool = False
 
 
 class Evaluator:
@@ -42,15 +45,19 @@ class Evaluator:
     def __init__(
         self,
         info: PolicyInfo,
-        envs: int = DEFAULT_ENVS,
+        envs: int | None = None,
         device: str = "cpu",
         wrap: Callable[[Env], Env] | None = None,
         numbers: range | None = None,
+        stuck_seconds: float = math.inf,
     ) -> None:
-        self._info, self._wrap = info, wrap
+        self._info, self._wrap, self._stuck_seconds = info, wrap, stuck_seconds
         self._q = Inference(q_module(info), device)
         self._numbers = range(info.eval.episodes) if numbers is None else numbers
-        self._count = min(envs, len(self._numbers))
+        habits = info.spec.habits
+        # Episodes that drew from one generator in turns would depend on one another.
+        singly = habits.alone or (habits.global_generators and not habits.own_process)
+        self._count = min(1 if singly else envs or info.envs_at_once, len(self._numbers))
         self._frames = np.zeros((self._count, *info.spec.frame_shape), info.spec.dtype)
         self._players: list[Player] = []
 
@@ -61,57 +68,83 @@ class Evaluator:
     def steps(
         self, weights: Weights, seed: int, stream: Stream, *path: int
     ) -> Generator[Evaluation | None]:
-        """Yields None after each short piece of work, and the result last."""
+        """Yields None after each call to an environment, and the result last."""
         started = time.perf_counter()
-        spec, config = self._info.spec, self._info.eval
-        frames, players = self._frames, self._players
-        while len(players) < self._count:
-            env = make_env(self._info.eval_env)
-            env = self._wrap(env) if self._wrap else env
-            players.append(Player(env, self._info.env, spec, frames, len(players)))
-            yield None
+        rngs = (generator(seed, stream, *path, number) for number in self._numbers)
+        episodes = [_Episode(rng, int(draw_seeds(rng, 1)[0])) for rng in rngs]
         self._q.load(weights)
-        history = FrameStacks(spec, self._count)
-        scores, capped, steps = [0.0] * len(self._numbers), 0, 0
-        waiting = list(reversed(list(enumerate(self._numbers))))
-        playing: dict[int, _Episode] = {}
-
-        while waiting or playing:
-            first = np.zeros(self._count, bool)
-            for slot, player in enumerate(players):
-                if waiting and slot not in playing:
-                    index, number = waiting.pop()
-                    playing[slot] = _Episode(index, generator(seed, stream, *path, number))
-                    player.reset(seed=int(draw_seeds(playing[slot].rng, 1)[0]))
-                    first[slot] = True
-                    yield None
-            require_finite(floats(spec, frames), "observation", self._info.env.id)
-            history.push(frames, first)
-            slots = list(playing)
-            q = self._q(history.stacks[slots])
-            if not np.isfinite(q).all():
-                raise DivergedError("the evaluated policy's Q-values are not finite")
-            barred = forbidden(spec, frames[slots]) if spec.masked else None
-            best = without(q, barred).argmax(1).tolist()
-            for row, (slot, action) in enumerate(zip(slots, best, strict=True)):
-                episode = playing[slot]
-                if config.epsilon:
-                    own = None if barred is None else barred[[row]]
-                    action = int(epsilon_greedy(q[[row]], config.epsilon, episode.rng, own)[0])
-                reward, terminated, truncated = players[slot].step(action + spec.first_action)
-                scores[episode.index] += reward
-                episode.steps += 1
-                if terminated or truncated or episode.steps == config.max_episode_steps:
-                    capped += not terminated
-                    steps += playing.pop(slot).steps
-            yield None
-
+        with keeping_globals():  # in a serial run, training draws from them too
+            yield from self._open([episode.seed for episode in episodes])
+            yield from self._play(episodes[::-1])
+        scores = [episode.score for episode in episodes]
         require_finite(np.array(scores), "reward", self._info.env.id)
+        capped, steps = sum(e.capped for e in episodes), sum(e.steps for e in episodes)
         yield Evaluation(weights.version, scores, capped, steps, time.perf_counter() - started)
 
     def close(self) -> None:
-        for player in self._players:
-            player.env.close()
+        close_all(self._players)
+
+    def _open(self, seeds: list[int]) -> Iterator[None]:
+        config, seeds = self._info.eval_env, seeds[len(self._players) : self._count]
+        with ExitStack() as stack:
+            apart = seeds if needs_process(config) else ()
+            begun = [stack.enter_context(start_isolated(config, seed)) for seed in apart]
+            yield from waiting_for(begun, self._stuck_seconds)
+            made = [env.opened() for env in begun] or (make_env(config, seed) for seed in seeds)
+            stack.pop_all()
+        for env in made:
+            watched, row = self._wrap(env) if self._wrap else env, len(self._players)
+            self._players.append(Player(watched, config, self._info.spec, self._frames, row))
+            yield None
+
+    def _play(self, waiting: list[_Episode]) -> Iterator[None]:
+        config, players = self._info.eval, self._players
+        history = FrameStacks(self._info.spec, self._count)
+        starting, playing = dict[int, _Episode](), dict[int, _Episode]()
+        while waiting or starting or playing:
+            for slot, player in enumerate(players if waiting else ()):
+                if waiting and slot not in playing and slot not in starting:
+                    starting[slot] = waiting.pop()
+                    player.begin_reset(starting[slot].seed)
+            first = np.zeros(self._count, bool)
+            for slot in list(starting):
+                if not (apart := players[slot].isolated) or apart.ready(self._stuck_seconds):
+                    playing[slot], first[slot] = starting.pop(slot), True
+                    players[slot].reset(playing[slot].seed)
+                    yield None
+            if not playing:
+                time.sleep(0.005)
+                yield None
+                continue
+            history.push(self._frames, first)
+            actions = self._choose(history.stacks, playing)
+            if players[0].isolated:
+                for slot, action in actions.items():
+                    players[slot].begin_step(action)
+                begun = [env for slot in actions if (env := players[slot].isolated)]
+                yield from waiting_for(begun, self._stuck_seconds)
+            for slot, action in actions.items():
+                episode, player = playing[slot], players[slot]
+                _, terminated, truncated = player.step(action)
+                episode.score += player.score
+                episode.steps += 1
+                if terminated or truncated or episode.steps == config.max_episode_steps:
+                    playing.pop(slot).capped = not terminated
+                yield None
+
+    def _choose(self, stacks: Array, playing: dict[int, _Episode]) -> dict[int, int]:
+        spec, epsilon, slots = self._info.spec, self._info.eval.epsilon, list(playing)
+        require_finite(floats(spec, self._frames), "observation", self._info.env.id)
+        # Timing decides which isolated ones are playing, and a batch's size can change rounding.
+        q = self._q(stacks)[slots] if self._players[0].isolated else self._q(stacks[slots])
+        if not np.isfinite(q).all():
+            raise DivergedError("the evaluated policy's Q-values are not finite")
+        barred = forbidden(spec, self._frames[slots]) if spec.masked else None
+        actions = without(q, barred).argmax(1).tolist()
+        for row, slot in enumerate(slots if epsilon else ()):
+            own = None if barred is None else barred[[row]]
+            actions[row] = int(epsilon_greedy(q[[row]], epsilon, playing[slot].rng, own)[0])
+        return dict(zip(slots, actions, strict=True))
 
 
 def evaluate_in_threads(
@@ -128,7 +161,7 @@ def evaluate_in_threads(
         steps = evaluator.steps(weights, seed, stream)
         return next(result for result in steps if result or over.is_set())
 
-    with ExitStack() as stack:
+    with keeping_globals(), ExitStack() as stack:
         evaluators = []
         for thread in range(threads):
             numbers = range(thread, info.eval.episodes, threads)

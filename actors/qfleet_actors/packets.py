@@ -18,6 +18,7 @@ _ROW = np.dtype(
         ("real", bool),
         ("terminal", bool),
         ("last", bool),
+        ("cut", bool),
         ("depth", np.uint8),
         ("version", np.int64),
     ],
@@ -40,6 +41,7 @@ class PacketBuilder:
         self._rows = np.zeros((self._length + self._n, envs), _ROW)
         self._q = np.zeros((*self._rows.shape, spec.actions), np.float32)
         self._depth = np.ones(envs, np.uint8)
+        self._cuts, self._rewards = config.learner.cut_at_new_rewards, np.zeros(envs)
         self._filled = 0
 
     def begin_row(self, frames: Array, q: Array, actions: Array, weights_version: int) -> None:
@@ -53,6 +55,9 @@ class PacketBuilder:
         """Records what followed. Gives a packet whenever the chunks are complete."""
         row = self._rows[self._filled]
         row["real"], row["reward"], row["terminal"], row["last"] = step
+        if self._cuts:
+            row["cut"] = (step.rewards != 0) & (step.rewards != self._rewards)
+            self._rewards = step.rewards
         self._depth = np.minimum(self._depth * step.real + 1, self._stack)
         self._filled += 1
         if self._filled < len(self._rows):
@@ -69,7 +74,7 @@ class PacketBuilder:
         if not np.isfinite(self._q).all():
             raise DivergedError("an actor's Q-values are not finite")
         returns, discounts, steps = n_step_returns(
-            ahead["reward"], ahead["terminal"], ahead["last"], self._gamma, self._n
+            ahead["reward"], ahead["terminal"], ahead["last"] | ahead["cut"], self._gamma, self._n
         )
         env, row = np.nonzero(rows["real"][: self._length].T)
         used, chunk = np.unique(env, return_inverse=True)

@@ -1,24 +1,30 @@
 """A short look at an environment, before anything is launched."""
 
 import re
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from statistics import median
 
 import numpy as np
-from gymnasium import spaces
 
-from qfleet_actors.envs import Env, make_env
-from qfleet_actors.exploration import epsilon_greedy
-from qfleet_actors.players import EnvFaultError, Player, begin_episode
-from qfleet_core import chunks, encoding
+from qfleet_actors import atari, sharing
+from qfleet_actors.envs import find_env, needs_process, open_env, staying_put
+from qfleet_actors.players import EnvFaultError, begin_episode
+from qfleet_actors.sharing import RandomPlay
+from qfleet_actors.spaces import describe
+from qfleet_actors.wrapping import Env, is_normalised
+from qfleet_core import chunks
 from qfleet_core.config import EnvConfig
+from qfleet_core.encoding import MisfitError, pick
 from qfleet_core.errors import BadInputError
-from qfleet_core.imports import explain
-from qfleet_core.spec import Leaf, Spec
+from qfleet_core.seeds import global_states, keeping_globals, seed_globals
+from qfleet_core.spec import Habits, Leaf, Spec
 
-_MAX_STATES = 2**24  # a state is stored as a float32
+_SLOW_SECONDS = 0.1
+"""A step or a reset that takes this long is worth a process, so that others need not wait."""
+_GRID_SIDE, _MOST_CODES = 8, 16
 _OLD_GYM = re.compile(r"expected 5, got 4|reset\(\) got an unexpected keyword argument")
 
 
@@ -28,70 +34,65 @@ class Probe:
     chunk_bytes: int
     """The size of one chunk of random play, compressed."""
     has_lives: bool
+    asks_for_standardising: bool
+    """It has Gymnasium's NormalizeObservation, whose work is left to the network."""
 
 
-def open_env(config: EnvConfig) -> Env:
-    """Like `make_env`, but any failure is put down to the input."""
-    try:
-        return make_env(config)
-    except BadInputError:
-        raise
-    except Exception as error:
-        given = f" with env.kwargs={config.kwargs}" if config.kwargs else ""
-        raise BadInputError(
-            f"env.id={config.id}{given} could not be made. {explain(error)}"
-        ) from error
+def find_spec(env: Env, config: EnvConfig) -> Spec:
+    """Like `describe`, but it may reset and step the environment once, to look for masks."""
+    spec = describe(env, config)
+    with _contract(config.id):
+        masked = config.use_action_mask and not spec.masked and _gives_masks(env, config.id, spec)
+    return describe(env, config, masked=True) if masked else spec
 
 
-def describe(env: Env, config: EnvConfig, masked: bool | None = None) -> Spec:
-    """How the environment's observations are stored, and how its actions are numbered.
-
-    Unless `masked` says whether it has action masks, it is reset and stepped once to find out.
-    """
-    for name in ("observation_space", "action_space"):
-        if not isinstance(getattr(env, name, None), spaces.Space):
-            raise BadInputError(f"env.id={config.id} needs an {name} from gymnasium.spaces.")
-    actions = env.action_space
-    if not isinstance(actions, spaces.Discrete):
-        kind = "continuous actions" if isinstance(actions, spaces.Box) else "the action space"
-        raise BadInputError(
-            f"env.id={config.id} has {kind} {actions}. Q-learning needs a Discrete action space: "
-            "choose another environment, or wrap this one in a discrete set of actions."
-        )
-    leaves = list(_leaves(env.observation_space, (), config.id))
-    if not leaves:
-        raise BadInputError(f"env.id={config.id} has empty observations: {env.observation_space}.")
-    if len({leaf.name for leaf in leaves}) < len(leaves):
-        raise BadInputError(f"env.id={config.id} has Dict keys that read alike. Remove their dots.")
-    if masked is None:
-        with _contract(config.id):
-            masked = config.use_action_mask and _gives_masks(env, config.id, int(actions.start))
-    return Spec.of(leaves, config.frame_stack, int(actions.n), int(actions.start), masked)
+def is_grid_of_codes(env: Env, env_id: str, leaf: Leaf) -> bool:
+    """Whether a small picture's bytes only number kinds of things, as MiniGrid's do."""
+    image = leaf.image_shape(1)
+    if not (image and leaf.dtype == "uint8" and leaf.has_units and max(image[1:]) <= _GRID_SIDE):
+        return False
+    with _contract(env_id), suppress(MisfitError):  # the probe will say what is wrong
+        return bool(0 < pick(begin_episode(env, env_id, seed=0)[0], leaf).max() < _MOST_CODES)
+    return False
 
 
+@keeping_globals()
 def probe(config: EnvConfig, chunk_frames: int) -> Probe:
-    """Plays one chunk at random."""
-    with open_env(config) as env, _contract(config.id):
-        spec, rng = describe(env, config), np.random.default_rng(0)
+    """Plays one chunk at random, and then tries whether instances can share a process."""
+    ports = sharing.listening_ports(config)
+    with staying_put(config.id), open_env(config) as env, _contract(config.id):
+        spec = find_spec(env, config)
         frames = np.zeros((chunk_frames, *spec.frame_shape), spec.dtype)
-        shown = frames[:1].copy()
-        player, has_lives = Player(env, config, spec, shown, 0), False
-        player.reset(seed=0)
+        seed_globals(0)
+        untouched, play = global_states(), RandomPlay(env, config, spec)
+        started = time.monotonic()
+        play.reset(0)
+        reset_seconds, step_seconds = time.monotonic() - started, []
+        has_lives, skips = False, []
         for index in range(chunk_frames):
-            frames[index] = shown[0]
-            barred = encoding.forbidden(spec, shown)
-            action = int(epsilon_greedy(np.zeros((1, spec.actions)), 1.0, rng, barred)[0])
-            _, terminated, truncated = player.step(action + spec.first_action)
-            has_lives |= "lives" in player.info
-            if terminated or truncated:
-                player.reset()
-    return Probe(spec, len(chunks.compress(frames)), has_lives)
+            frames[index], started = play.frame, time.monotonic()
+            earlier, ended = play.player.info.get("frame_number"), any(play.step()[1:])
+            step_seconds.append(time.monotonic() - started)
+            has_lives |= "lives" in play.player.info
+            if earlier is not None and not ended and atari.is_atari(find_env(config.id)):
+                skips.append(int(play.player.info.get("frame_number", earlier + 1) - earlier))
+            if ended:
+                play.player.reset()
+        slow = max(reset_seconds, median(step_seconds)) > _SLOW_SECONDS
+        habits = Habits(
+            global_generators=global_states() != untouched,
+            frames_per_step=round(float(np.mean(skips))) if skips else 1,
+        )
+        holds_port, normalised = bool(sharing.listening_ports(config) - ports), is_normalised(env)
+    own_process, alone = sharing.needs(config, spec, slow, holds_port)
+    habits = replace(habits, own_process=own_process or needs_process(config), alone=alone)
+    return Probe(replace(spec, habits=habits), len(chunks.compress(frames)), has_lives, normalised)
 
 
-def _gives_masks(env: Env, env_id: str, action: int) -> bool:
+def _gives_masks(env: Env, env_id: str, spec: Spec) -> bool:
     if begin_episode(env, env_id, seed=0)[1].get("action_mask") is not None:
         return True
-    _, _, _, _, info = env.step(action)
+    _, _, _, _, info = env.step(spec.action(0))
     return isinstance(info, dict) and info.get("action_mask") is not None
 
 
@@ -109,38 +110,3 @@ def _contract(env_id: str) -> Iterator[None]:
             "options=None) should return (observation, info), and step should return "
             "(observation, reward, terminated, truncated, info)."
         ) from error
-
-
-def _leaves(space: spaces.Space[Any], path: tuple[str | int, ...], env_id: str) -> Iterator[Leaf]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        inner: Any = space.spaces
-        keys: list[Any] = (
-            sorted(inner, key=str) if isinstance(inner, dict) else [*range(len(inner))]
-        )
-        for key in keys:
-            if not isinstance(key, str | int):
-                raise BadInputError(f"env.id={env_id} has the Dict key {key!r}. Use text.")
-            yield from _leaves(inner[key], (*path, key), env_id)
-        return
-    shape = tuple(int(size) for size in space.shape or ())
-    if 0 in shape:
-        return
-    channels_last = len(shape) == 3 and (shape[2] <= shape[0] or shape[0] == shape[1])
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        states = tuple(zip(np.ravel(space.start).tolist(), np.ravel(counts).tolist(), strict=True))
-        if any(abs(first) + count > _MAX_STATES for first, count in states):
-            raise BadInputError(f"env.id={env_id} numbers its states beyond {_MAX_STATES:,}.")
-        yield Leaf(path, shape, "float32", states=states)
-    elif isinstance(space, spaces.MultiBinary):
-        yield Leaf(path, shape, "uint8", channels_last=channels_last)
-    elif not isinstance(space, spaces.Box):
-        raise BadInputError(
-            f"env.id={env_id} has a {type(space).__name__} space for "
-            f"{Leaf(path, shape, 'uint8').name}. qfleet takes Box, Discrete, MultiDiscrete and "
-            "MultiBinary, and any Dict or Tuple of those. Convert or drop it in env.wrappers."
-        )
-    elif space.dtype in (np.uint8, np.bool_):
-        yield Leaf(path, shape, "uint8", 1 / max(1, int(space.high.max())), channels_last)
-    else:
-        yield Leaf(path, shape, "float32", channels_last=channels_last)

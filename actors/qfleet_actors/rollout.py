@@ -1,10 +1,14 @@
 """The loop that plays environments and reports what happened."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from qfleet_actors.envs import Envs
+from qfleet_actors import atari
+from qfleet_actors.envs import find_env, make_several
+from qfleet_actors.players import Players
 from qfleet_core.config import EnvConfig
 from qfleet_core.encoding import floats
 from qfleet_core.errors import TrainingError
@@ -27,6 +31,16 @@ class Step(NamedTuple):
     """The episode ended, by termination or by a time limit."""
 
 
+def make_envs(
+    config: EnvConfig, spec: Spec, seeds: Array, threads: int = 1, stuck_seconds: float = math.inf
+) -> Players | atari.AtariGames:
+    """One environment for each seed, stepped together and giving frames."""
+    config, registration = config.suiting(spec.habits), find_env(config.id)
+    if atari.is_batched(registration, config):
+        return atari.AtariGames(atari.settings(registration, config), len(seeds), threads)
+    return Players(make_several(config, seeds.tolist()), config, spec, stuck_seconds)
+
+
 class Rollout:
     """Steps environments in next-step autoreset mode, keeping their stacks and true scores.
 
@@ -34,7 +48,9 @@ class Rollout:
     is its final observation, which is what a time limit bootstraps from.
     """
 
-    def __init__(self, envs: Envs, config: EnvConfig, spec: Spec, seeds: Array) -> None:
+    def __init__(
+        self, envs: Players | atari.AtariGames, config: EnvConfig, spec: Spec, seeds: Array
+    ) -> None:
         self._envs, self._config, self._spec = envs, config, spec
         self._history = FrameStacks(spec, envs.num_envs)
         self.stacks = self._history.stacks
@@ -46,9 +62,16 @@ class Rollout:
         self._observe(frames)
 
     def step(self, actions: Array) -> Step:
-        frames, rewards, terminal, truncated, info = self._envs.step(
-            actions + self._spec.first_action
-        )
+        return next(filter(None, self.stepping(actions)))
+
+    def stepping(self, actions: Array) -> Iterator[Step | None]:
+        """Yields None while slow environments work, and the step last."""
+        for outcomes in self._envs.stepping(actions):
+            yield outcomes and self._absorb(*outcomes)
+
+    def _absorb(
+        self, frames: Array, rewards: Array, terminal: Array, truncated: Array, info: dict[str, Any]
+    ) -> Step:
         self._check("reward", rewards)
         real, last = ~self._resetting, terminal | truncated
         if self._config.life_loss_ends_return:
@@ -56,12 +79,14 @@ class Rollout:
             lives = np.where(info.get("_lives", "lives" in info), info.get("lives", 0), before)
             terminal = terminal | (lives < before)
             self._lives = lives
-        self._running_scores += rewards
+        self._running_scores += info.get("scores", rewards)
         if last.any():
+            if not np.isfinite(self._running_scores).all():  # a wrapper may have hidden it
+                self._check("reward", self._running_scores)
             self._scores += self._running_scores[last].tolist()
             self._running_scores[last] = 0
         self._observe(frames)
-        self._resetting = last
+        self._resetting = last | info["resetting"] if "resetting" in info else last
         learned = np.clip(rewards, -1, 1) if self._config.clip_rewards else rewards
         return Step(real, learned, terminal, last)
 

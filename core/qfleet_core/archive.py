@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from qfleet_core.errors import BadInputError
 from qfleet_core.spec import Array
 
-FORMAT = 1
+FORMAT = 2
 
 
 class DamagedFileError(BadInputError):

@@ -19,6 +19,9 @@ from pydantic import (
     model_validator,
 )
 
+from qfleet_core.kwargs import Kwargs
+from qfleet_core.spec import Habits
+
 
 def _refuse_bool(value: object) -> object:
     if isinstance(value, bool):
@@ -113,7 +116,7 @@ class WrapperConfig(Section):
     """A wrapper class, or a function of an environment. A plain path stands for no kwargs."""
 
     id: Annotated[str, AfterValidator(_import_path)]
-    kwargs: dict[str, JsonValue] = {}
+    kwargs: Kwargs = {}
 
     @model_validator(mode="before")
     @classmethod
@@ -124,21 +127,32 @@ class WrapperConfig(Section):
 class EnvConfig(Section):
     id: str
     """A Gymnasium id, `module:Env-v0`, or a class or function as `module:name`."""
-    kwargs: dict[str, JsonValue] = {}
-    """Passed to `gymnasium.make`, or for Atari to ALE's `AtariVectorEnv`."""
+    kwargs: Kwargs = {}
+    """Passed to `gymnasium.make`. Atari also takes the options of ALE's `AtariVectorEnv`."""
     wrappers: tuple[WrapperConfig, ...] = ()
     """Applied innermost first. Each is `module:name`, or `{id: module:name, kwargs: {...}}`."""
+    omit: tuple[str, ...] = ()
+    """Keys of a `Dict` or `Tuple` observation that are left out, such as `mission` or `arm.0`."""
     use_action_mask: bool = True
-    """Obey `info["action_mask"]`, if the environment gives one."""
+    """Obey an `action_mask` in the observation or in `info`, if the environment gives one."""
     frame_stack: Annotated[Count, Field(le=64)] = 1
     """How many of the latest frames the network sees."""
     clip_rewards: bool = False
     """Learn from rewards clipped to [−1, 1]. Reported scores are never clipped."""
     life_loss_ends_return: bool = False
     """Stop bootstrapping when `info["lives"]` falls. The game and its score go on."""
+    scores: Literal["own", "wrapped"] = "own"
+    """Whose rewards make a score: the environment's own, or those that leave its wrappers."""
+    own_process: bool | None = None
+    """Give each instance a process. By default, only if a trial shows that it needs one."""
+    conventions: Literal[1, 2] = 2
+    """How wrappers and spaces are read. A run that was stored in format 1 keeps 1."""
 
     def with_kwargs(self, kwargs: dict[str, JsonValue]) -> Self:
         return self.model_copy(update={"kwargs": self.kwargs | kwargs})
+
+    def suiting(self, habits: Habits) -> Self:
+        return self.model_copy(update={"own_process": True}) if habits.own_process else self
 
 
 class ActorsConfig(Section):
@@ -180,8 +194,12 @@ class ExplorationConfig(Section):
 class NetworkConfig(Section):
     kind: Annotated[str, AfterValidator(_network_kind)] = "mlp"
     """`mlp`, `cnn` (plain convolutions), `impala` (residual blocks), or your `module:Network`."""
-    kwargs: dict[str, JsonValue] = {}
+    kwargs: Kwargs = {}
     """Passed to your own network."""
+    standardise_observations: bool = True
+    """Give each feature, and each channel of a picture, zero mean and unit variance."""
+    scale_values: bool = True
+    """Learn values on a scale that follows the rewards. Q-values stay in the rewards' units."""
     convolutions: tuple[tuple[Count, Count, Count], ...] = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
     """(channels, kernel, stride) of each layer. The default is the Nature network's."""
     impala_width: Count = 2
@@ -248,6 +266,8 @@ class LearnerConfig(Section):
     """The discount."""
     n_step: Annotated[Count, Field(le=255)] = 1
     """Rewards summed before bootstrapping."""
+    cut_at_new_rewards: bool = False
+    """Bootstrap sooner, after a reward that is neither 0 nor the same as the one before it."""
     batch_size: Annotated[Count, Field(le=65_536)] = 128
     """Samples in an update."""
     learning_rate: RateSchedule = RateSchedule.model_validate(1e-3)
@@ -281,15 +301,15 @@ class LearnerConfig(Section):
 
 
 class EvalConfig(Section):
-    episodes: Annotated[Count, Field(le=1_000_000)] = 20
-    """Episodes in an evaluation."""
+    episodes: Annotated[Natural, Field(le=1_000_000)] = 20
+    """Episodes in an evaluation. With 0, nothing is evaluated during training."""
     epsilon: Fraction = 0.0
     """The chance of a random action in evaluation."""
     every_env_steps: Count = 5_000
     """The least gap between evaluations. Long runs widen it to spend about 5% on them."""
     max_episode_steps: Count = 27_000
     """An episode is cut off here, and counted as capped."""
-    env_kwargs: dict[str, JsonValue] = {}
+    env_kwargs: Kwargs = {}
     """Replace those of `env.kwargs` in evaluation. The spaces must stay the same."""
 
 
@@ -371,6 +391,11 @@ class Config(Section):
         if self.stop.dollars and not self.cost.priced:
             raise ValueError(
                 f"stop.dollars={self.stop.dollars:g} needs a price. Set cost.dollars_per_hour."
+            )
+        if self.stop.score is not None and not self.eval.episodes:
+            raise ValueError(
+                f"stop.score={self.stop.score:g} needs evaluation, which eval.episodes=0 switches "
+                "off. Set stop.score=null."
             )
         actors = self.actors
         if actors.count == "auto" and actors.min_count > (actors.max_count or MAX_ACTORS):
@@ -501,6 +526,7 @@ class Config(Section):
                 "learner.target_network=true",
                 ["learner.target_period_updates", "learner.target_mix", "learner.double"],
             ),
+            (learner.n_step > 1, "learner.n_step above 1", ["learner.cut_at_new_rewards"]),
             (self.metrics.port is not None, "a metrics.port", ["metrics.host"]),
         ]
         return {key: need for met, need, keys in needs if not met for key in keys}

@@ -9,6 +9,7 @@ from qfleet_core.spec import Array, Leaf, Spec
 
 _FEW_STATES = 16
 """Up to this many are checked several times quicker without NumPy."""
+_MASK = Leaf(("action_mask",), (), "uint8")
 
 
 class MisfitError(BadInputError):
@@ -52,7 +53,8 @@ class Encoder:
             frame[place].view(leaf.dtype)[:] = self._checked(observation, leaf).ravel()
         if not spec.masked:
             return True
-        barred = np.False_ if mask is None else barred_by(mask, spec.actions)
+        mask = mask_in(observation) if spec.mask_in_observation else mask
+        barred = np.False_ if mask is None else barred_by(mask, spec)
         playable = bool(np.count_nonzero(barred) < spec.actions)  # far quicker than `all`
         frame[spec.places[-1]] = barred if playable else 0
         return playable
@@ -95,15 +97,23 @@ class Encoder:
             )
 
 
-def barred_by(mask: Any, actions: int) -> Array:
+def mask_in(observation: Any) -> Array:
+    return pick(observation, _MASK).ravel()
+
+
+def barred_by(mask: Any, spec: Spec) -> Array:
     """True for each action that `mask` forbids. -> [actions]"""
-    values = np.asarray(mask)
-    if values.shape == (actions,) and values.dtype.kind in "fiub":
+    parts = spec.combinations
+    in_pieces = parts and isinstance(mask, tuple | list) and len(mask)
+    values = np.hstack(mask) if in_pieces else np.asarray(mask)
+    if values.shape == (spec.mask_size,) and values.dtype.kind in "fiub":
         barred: Array = np.logical_not(values)
         if values.dtype.kind == "b" or np.count_nonzero(values == 1) == np.count_nonzero(values):
-            return barred
+            return np.asarray(barred[parts.mask_entries].any(1)) if parts else barred
+    entries = "values of the action's parts" if parts else "actions"
     raise MisfitError(
-        f"action_mask should be a 0 or a 1 for each of the {actions} actions, and is {mask!r:.80}"
+        f"action_mask should be a 0 or a 1 for each of the {spec.mask_size} {entries}, and is "
+        f"{mask!r:.80}"
     )
 
 

@@ -19,10 +19,7 @@ class DivergedError(TrainingError):
         super().__init__(where)
 
     def __str__(self) -> str:
-        return (
-            f"Training diverged: {self.args[0]}. "
-            "Lower learner.learning_rate, or set env.clip_rewards=true if rewards are large."
-        )
+        return f"Training diverged: {self.args[0]}. Lower learner.learning_rate."
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

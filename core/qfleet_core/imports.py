@@ -21,10 +21,12 @@ def import_module(module: str, setting: str) -> ModuleType:
     """Errors begin with `setting`, such as env.id=maze:Maze-v0."""
     try:
         return importlib.import_module(module)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         advice = ""
         if module.endswith(".py") or "/" in module:
             advice = " Name the module as `import` would, with no folder and no .py."
+        elif isinstance(error, SystemExit):
+            advice = " If it parses the command line, give its arguments defaults."
         elif isinstance(error, ModuleNotFoundError):
             advice = (
                 " The module must be installed, in the current folder or beside the config file."

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from qfleet_core.config import NetworkConfig
 from qfleet_core.kernels import channels_last
 from qfleet_core.spec import Leaf, Spec
+from qfleet_core.units import Standardiser
 
 _DIFFERENCE_GAIN = 8
 """Little of a picture changes in a step, so the changes are stretched."""
@@ -56,6 +57,11 @@ class Reader(nn.Module):
         self.centred = options.centre_images and as_image
         if self.centred:
             self.register_buffer("mean", torch.zeros(leaf.shape))
+        self.standardiser = None
+        if options.standardise_observations and leaf.has_units:
+            pixels = (-3, -2) if leaf.channels_last else (-2, -1)
+            self.standardiser = Standardiser(leaf.shape, pixels * (as_image and leaf.is_picture))
+        self._padded = stack > 1 and not (as_image and leaf.is_picture)
         if leaf.states:
             values = [torch.arange(first, first + count) for first, count in leaf.states]
             elements = [torch.full_like(each, index) for index, each in enumerate(values)]
@@ -69,14 +75,29 @@ class Reader(nn.Module):
             x = x.reshape(-1, x.shape[1], len(leaf.states))
             x = x if len(leaf.states) == 1 else x.index_select(2, self.elements)
             return (x == self.values).flatten(1).float()
+        if self.standardiser:
+            x = self._standardised(x, self.standardiser)
+        elif self.centred:
+            x = x.to(self.dtype) - self.mean.to(self.dtype)
         if self.image:
-            x = x.to(self.dtype) - self.mean.to(self.dtype) if self.centred else x
-            x = x.movedim(-1, 2) if leaf.channels_last else x
+            x = x.movedim(-1, -3) if leaf.channels_last else x
             x = with_differences(x.to(self.dtype)) if self._differences else x
             x = channels_last(x.reshape(-1, *self.image))  # cheapest while the pixels are bytes
         else:
             x = x.flatten(1)
-        return x.to(self.dtype) if leaf.scale == 1 else x.to(self.dtype, copy=True).mul_(leaf.scale)
+        if self.standardiser or leaf.scale == 1:
+            return x.to(self.dtype)
+        return x.to(self.dtype, copy=True).mul_(leaf.scale)
+
+    def _standardised(self, x: Tensor, standardiser: Standardiser) -> Tensor:
+        # bfloat16 holds a byte exactly, but would round away what a float varies by.
+        x = x.to(self.dtype) if x.dtype == torch.uint8 else x
+        standard = standardiser.forward(x, self.mean if self.centred else None)
+        if self._padded:  # the zeros before an episode stay zeros, whatever the units
+            older = x[:, :-1].reshape(-1, x.shape[1] - 1, self._leaf.features)
+            shown = torch.cat([(older != 0).any(2), torch.ones_like(older[:, :1, 0]).bool()], 1)
+            standard = standard * shown.view(-1, x.shape[1], *[1] * len(self._leaf.shape))
+        return standard
 
 
 class Readers(nn.ModuleList):
@@ -98,6 +119,12 @@ class Readers(nn.ModuleList):
         for reader, x in zip(self.each, split(self._spec, stacks), strict=True):
             if reader.centred and not reader.mean.any():  # adopted weights keep their own
                 reader.mean.copy_(x[:, -1].float().mean(0))
+
+    def observe(self, stacks: Tensor, batches: int) -> None:
+        """Moves the statistics toward the newest frames, which stand for so many batches."""
+        for reader, x in zip(self.each, split(self._spec, stacks), strict=True):
+            if reader.standardiser:
+                reader.standardiser.observe(x[:, -1], batches)
 
     def compute_in(self, dtype: torch.dtype) -> None:
         """Layers follow the dtype of their input, up to the first dense one."""

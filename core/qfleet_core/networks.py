@@ -12,6 +12,7 @@ from qfleet_core.layers import Conv, Dense, Noise, Residual, cosine_features, du
 from qfleet_core.own_network import OwnNetwork
 from qfleet_core.records import Weights
 from qfleet_core.spec import Array, Spec
+from qfleet_core.units import ValueScale
 
 COSINES = 64
 
@@ -68,7 +69,9 @@ class QNetwork(nn.Module):
 
         self.actions = stream(spec.actions)
         self.value = stream(1) if config.dueling else None
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.value_scale = ValueScale() if config.scale_values else None
+        for each in self.torsos:
+            each.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, stacks: Stacks, noise: Noise = None) -> Tensor:
         """Q-values. [B, stack, *frame] as stored -> [B, actions]
@@ -116,7 +119,8 @@ class QNetwork(nn.Module):
             return x
 
         actions = run(self.actions)
-        return actions if self.value is None else dueling(run(self.value), actions)
+        q = actions if self.value is None else dueling(run(self.value), actions)
+        return q if self.value_scale is None else self.value_scale.forward(q)
 
 
 Network = QNetwork | OwnNetwork

@@ -1,17 +1,20 @@
 """The user's own network, standing wherever the built-in one does."""
 
 import copy
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from qfleet_core import kwargs
 from qfleet_core.config import NetworkConfig
 from qfleet_core.errors import BadInputError
 from qfleet_core.imports import explain, import_callable
 from qfleet_core.inputs import Readers, Stacks
 from qfleet_core.layers import Noise
 from qfleet_core.spec import Spec
+from qfleet_core.units import ValueScale
 
 _EXACT_IN_FLOAT32 = 2**24
 
@@ -30,7 +33,8 @@ class OwnNetwork(nn.Module):
         self.readers = Readers(spec, spec.leaves, config)
         make = import_callable(config.kind, "network.kind")
         shapes = self._arranged([reader.shape for reader in self.readers.each])
-        self.own = make(shapes, spec.actions, **copy.deepcopy(config.kwargs))
+        self.own = kwargs.call(partial(make, shapes, spec.actions), config.kwargs, set())
+        self.value_scale = ValueScale() if config.scale_values else None
         if not isinstance(self.own, nn.Module):
             raise BadInputError(
                 f"network.kind={config.kind} should make a torch.nn.Module, and made a "
@@ -46,7 +50,7 @@ class OwnNetwork(nn.Module):
         # Copies, because the user's layers may work in place, or `view` what they are given.
         inputs = [x.clone(memory_format=torch.contiguous_format) for x in self.readers.read(stacks)]
         q: Tensor = self.own(self._arranged(inputs))
-        return q
+        return q if self.value_scale is None else self.value_scale.forward(q)
 
     def returns(self, stacks: Stacks, fractions: Tensor | None, noise: Noise = None) -> Tensor:
         return self.forward(stacks).unsqueeze(1)
@@ -77,6 +81,7 @@ def check(config: NetworkConfig, spec: Spec, batch_size: int) -> None:
 
 
 def _fault(config: NetworkConfig, spec: Spec, batch_size: int) -> str | None:
+    config = config.model_copy(update={"scale_values": False})  # to see the output as it is
     network, twin = OwnNetwork(config, spec), OwnNetwork(config, spec)
     for name, tensor in network.own.state_dict().items():
         if not isinstance(tensor, Tensor):

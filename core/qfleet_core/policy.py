@@ -28,7 +28,8 @@ class Policy:
 
     A policy trained on stacked frames stacks them itself: call `reset` when an episode starts.
     For a lone Box or Discrete it also takes a whole stack, oldest frame first.
-    `action_mask` has a 1 for each action that may be chosen, as in `info["action_mask"]`.
+    `action_mask` has a 1 for each action that may be chosen, as in `info["action_mask"]`. A mask
+    that comes inside the observation is obeyed without being passed again.
     """
 
     def __init__(self, saved: SavedPolicy) -> None:
@@ -46,17 +47,19 @@ class Policy:
 
     def q_values(self, observation: Any, action_mask: ArrayLike | None = None) -> Array:
         """Each action's value, or −∞ if it is forbidden. Unlike `act`, it remembers nothing."""
-        return self._values(self._with(observation), action_mask)
+        return self._values(self._with(observation), observation, action_mask)
 
-    def act(self, observation: Any, action_mask: ArrayLike | None = None) -> int:
+    def act(self, observation: Any, action_mask: ArrayLike | None = None) -> Any:
         """The best action, ready for `env.step`."""
         history = self._with(observation)
-        q = self._values(history, action_mask)
+        q = self._values(history, observation, action_mask)
         self._history = history
-        return int(q.argmax()) + self._spec.first_action
+        return self._spec.action(int(q.argmax()))
 
-    def _values(self, history: FrameStacks, mask: ArrayLike | None) -> Array:
-        barred = None if mask is None else encoding.barred_by(mask, self._spec.actions)
+    def _values(self, history: FrameStacks, observation: Any, mask: ArrayLike | None) -> Array:
+        if mask is None and self._spec.mask_in_observation:
+            mask = encoding.mask_in(observation)
+        barred = None if mask is None else encoding.barred_by(mask, self._spec)
         if barred is not None and barred.all():
             raise BadInputError("action_mask allows no action.")
         return encoding.without(self._q(history.stacks)[0], barred)

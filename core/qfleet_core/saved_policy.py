@@ -7,6 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from qfleet_core import archive
 from qfleet_core.config import EnvConfig, EvalConfig, NetworkConfig
+from qfleet_core.migrations import upgraded
 from qfleet_core.records import Weights
 from qfleet_core.spec import Spec
 
@@ -24,6 +25,8 @@ class Provenance(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes
 
     files: dict[str, bytes] = {}
     """Local modules and their data, by relative path."""
+    arguments: tuple[str, ...] = ()
+    """Those of the script that trained, if its environment read them from the command line."""
     signature: str | None = None
     """Covers the files and every setting that names or feeds code, under the author's key."""
 
@@ -37,11 +40,13 @@ class PolicyInfo(BaseModel, frozen=True):
     score: float | None = None
     """The mean of the training-time evaluation of exactly these weights, if there was one."""
     code: Provenance = Provenance()
+    envs_at_once: int = 32
+    """The most instances that evaluation holds, unless it is asked for more."""
 
     @property
     def eval_env(self) -> EnvConfig:
         """The environment that evaluation plays."""
-        return self.env.with_kwargs(self.eval.env_kwargs)
+        return self.env.with_kwargs(self.eval.env_kwargs).suiting(self.spec.habits)
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,6 @@ class SavedPolicy:
         description, tensors = archive.unpack(data, name)
         try:
             weights = Weights.from_tensors(description.pop("updates"), tensors)
-            return cls(PolicyInfo.model_validate(description), weights)
+            return cls(PolicyInfo.model_validate(upgraded(description)), weights)
         except (KeyError, ValidationError) as error:
             raise archive.DamagedFileError(f"{name} is not a qfleet policy: {error}") from None

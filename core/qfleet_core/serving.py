@@ -23,12 +23,20 @@ class Port(NamedTuple):
 
 def inputs_of(spec: Spec) -> list[Port]:
     ports = [Port(x.name, "int64" if x.states else x.dtype, x.shape) for x in spec.leaves]
-    ports += [Port("action_mask", "bool", (spec.actions,))] * spec.masked
+    if spec.masked and mask_name(spec) == "action_mask":
+        ports.append(Port("action_mask", "bool", (spec.mask_size,)))
     return ports + _history(spec, "history")
 
 
+def mask_name(spec: Spec) -> str:
+    """The input that holds the mask. One that the network reads too is not asked for twice."""
+    read = spec.mask_in_observation and any(x.path == ("action_mask",) for x in spec.leaves)
+    return "observation.action_mask" if read else "action_mask"
+
+
 def outputs_of(spec: Spec) -> list[Port]:
-    ports = [Port("action", "int64", ()), Port("q_values", "float32", (spec.actions,))]
+    shape = spec.combinations.shape if spec.combinations else ()
+    ports = [Port("action", "int64", shape), Port("q_values", "float32", (spec.actions,))]
     return ports + _history(spec, "next_history")
 
 
@@ -59,13 +67,19 @@ class Served(nn.Module):
             sizes = [math.prod(leaf.shape) for leaf in spec.leaves]
             newest = [x.reshape(-1, 1, size) for x, size in zip(stacks, sizes, strict=True)]
             rows = torch.cat([inputs[-1], torch.cat(newest, 2)], 1)
-            parts = zip(rows.split(sizes, 2), spec.leaves, strict=True)
-            stacks = [part.reshape(-1, spec.stack, *leaf.shape) for part, leaf in parts]
+            pairs = zip(rows.split(sizes, 2), spec.leaves, strict=True)
+            stacks = [part.reshape(-1, spec.stack, *leaf.shape) for part, leaf in pairs]
             later = [rows[:, 1:]]
-        q = self.q(stacks)
+        q, parts = self.q(stacks), spec.combinations
         if spec.masked:
-            q = q.masked_fill(~inputs[len(spec.leaves)], -torch.inf)
-        return q.argmax(1) + spec.first_action, q, *later
+            mask = inputs[[port.name for port in inputs_of(spec)].index(mask_name(spec))]
+            allowed = mask.flatten(1).float()
+            if parts:
+                allowed = allowed[:, torch.from_numpy(parts.mask_entries)].amin(2)
+            q = q.masked_fill(allowed == 0, -torch.inf)
+        best = q.argmax(1)
+        action = torch.from_numpy(parts.values).long()[best] if parts else best + spec.first_action
+        return action, q, *later
 
 
 class _SlicedMaxPool(nn.Module):

@@ -19,6 +19,7 @@ from qfleet_learner.capture import cuda_graph
 from qfleet_learner.feed import Batch, Feed
 from qfleet_learner.gpu_meter import GpuMeter
 from qfleet_learner.optimiser import part_for
+from qfleet_learner.staging import upload
 from qfleet_learner.trial import speed_up
 from qfleet_learner.update import Outcome, UpdateStep
 
@@ -144,11 +145,24 @@ class Learner:
             yield result
             started = time.perf_counter()
 
+    def _follow_units(self, draw: Draw, first: Batch) -> None:
+        """Once a draw, so that an update pays nothing. The target takes the scales as it moves."""
+        step, online = self.step, self.step.online
+        rewards = np.concatenate([part.transitions["reward"] for part in draw.parts])
+        batches = len(rewards) // len(first.actions)
+        online.readers.observe(first.observations, batches)
+        if online.value_scale:
+            online.value_scale.observe(upload(rewards, torch.float32, self._device), batches)
+        if step.updates == 0:  # or the first targets would be in no units at all
+            step.target_flat.copy_(step.online_flat)
+
     def _train(self, draw: Draw, batches: Iterator[Batch]) -> Iterator[Result]:
         config = self._config.learner
         learning_rate = config.learning_rate.at(draw.env_steps)
-        outcomes = []
+        outcomes = list[Outcome]()
         for batch in batches:
+            if not outcomes:
+                self._follow_units(draw, batch)
             if self.method is None:
                 self.prepare(batch)
             outcomes.append(self.step(batch, learning_rate))

@@ -29,7 +29,8 @@ def speed_up(
         return notes
     # Recorded on one batch and tried on another, so that an input fixed in the graph shows.
     other = mapped(batch, lambda tensor: tensor.roll(1, 0))
-    other = other._replace(rewards=batch.rewards + 1, discounts=batch.discounts / 2)
+    unit = step.online.value_scale.scale if step.online.value_scale else 1
+    other = other._replace(rewards=batch.rewards + unit, discounts=batch.discounts / 2)
     wanted = _effects(step, other)
 
     def trial(switch_on: Callable[[], None], tolerances: dict[str, float]) -> str | None:

@@ -111,14 +111,17 @@ class UpdateStep:
         fractions = self._fractions(batch)
         returns = self.online.returns(batch.observations, fractions, self.generator)
         predicted = targets.pick(returns, batch.actions)
+        q = predicted.detach().mean(1)
+        errors = wanted.mean(1) - q
+        if values := self.online.value_scale:
+            predicted, wanted = predicted / values.scale, wanted / values.scale
         if fractions is None:
             each = losses.td_loss(predicted, wanted, config.loss).squeeze(1)
         else:
             each = losses.quantile_loss(predicted, fractions, wanted, config.loss)
         each = each if batch.weights is None else each * batch.weights
         (each.sum() / size).backward()
-        q = predicted.detach().mean(1)
-        return wanted.mean(1) - q, q, each.detach()
+        return errors, q, each.detach()
 
     def _targets(self, batch: Batch) -> Tensor:
         config, noise = self._config, self.generator

@@ -5,13 +5,13 @@ has no-op starts, a cap of 108,000 frames and no sticky actions.
 """
 
 import csv
-from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
 from qfleet_actors import atari
 from qfleet_actors.envs import find_env
+from qfleet_core.config import EnvConfig
 from qfleet_core.errors import BadInputError
 
 CREDIT = "Random and human scores as tabulated by DeepMind's dqn_zoo."
@@ -36,9 +36,12 @@ class Reference:
         return (score - self.random) / (self.human - self.random)
 
 
-def game_settings(env_id: str, kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
-    """ALE's options, or None if the id names no Atari game. A module in the id is not imported."""
-    name = env_id.removeprefix("ale_py:")
+def game_settings(env: EnvConfig) -> dict[str, Any] | None:
+    """ALE's options, or None if the id names no Atari game. A module in the id is not imported.
+
+    Where the user preprocesses the game, the no-ops are not known.
+    """
+    name = env.id.removeprefix("ale_py:")
     if ":" in name:
         return None
     try:
@@ -47,13 +50,21 @@ def game_settings(env_id: str, kwargs: Mapping[str, Any]) -> dict[str, Any] | No
         return None
     if not atari.is_atari(registration):
         return None
-    defaults = {key: value for key, (value, _) in _REFERENCE_PROTOCOL.items()}
-    return defaults | atari.settings(registration, dict(kwargs))
+    defaults: dict[str, Any] = {key: value for key, (value, _) in _REFERENCE_PROTOCOL.items()}
+    defaults |= {"noop_max": None} if atari.is_raw(registration, env) else {}
+    return defaults | atari.settings(registration, env)
 
 
-def reference(env_id: str, kwargs: Mapping[str, Any]) -> Reference | None:
-    """None for anything but the 57 games."""
-    if (settings := game_settings(env_id, kwargs)) is None:
+def is_native(env: EnvConfig) -> bool:
+    """Whether it is an Atari game on ALE's vector environment."""
+    registration = find_env(env.id)
+    return atari.is_atari(registration) and atari.is_native(registration, env)
+
+
+def reference(env: EnvConfig) -> Reference | None:
+    """None for anything but the 57 games, in their default mode and difficulty."""
+    settings = game_settings(env)
+    if settings is None or settings.get("mode") or settings.get("difficulty"):
         return None
     table = (files("qfleet") / "atari57_scores.csv").read_text(encoding="utf-8")
     for row in csv.DictReader(table.splitlines()):

@@ -16,6 +16,7 @@ from qfleet_replay.memory import full_bytes
 
 TORCH_PROCESS_BYTES = 250_000_000
 _RAY_BYTES = 500_000_000
+_ENV_PROCESS_BYTES = 60_000_000
 
 
 def size(count: float) -> str:
@@ -39,6 +40,9 @@ def network_bytes(network: NetworkConfig, spec: Spec) -> int:
             count += 9 * width * (channels + 4 * width)
             channels, sides = width, [(side + 1) // 2 for side in sides]
         features += channels * (network.pool_size**2 if network.pool_size else math.prod(sides))
+    count += (
+        2 * network.standardise_observations * sum(x.features * x.has_units for x in spec.leaves)
+    )
     layers = [a * b for a, b in pairwise([features, *network.hidden, spec.actions])]
     copies = (1 + network.dueling) * (1 + network.noisy)
     return 4 * (count + sum(layers[:-2]) + copies * sum(layers[-2:]))
@@ -61,6 +65,8 @@ def local_overhead_bytes(config: Config, spec: Spec, serial: bool) -> int:
     unsent = envs * (2 * config.chunk_frames + 5 * spec.stack) * spec.frame_bytes
     processes = 0 if serial else _RAY_BYTES + (config.actors.first_count + 1) * TORCH_PROCESS_BYTES
     acting = 2 * (config.actors.first_count + 1) * network_bytes(config.network, spec)
+    instances = envs + min(config.actors.envs_per_actor, config.eval.episodes)
+    processes += spec.habits.own_process * instances * _ENV_PROCESS_BYTES
     return learner_bytes(config, spec) + unsent + processes + acting
 
 

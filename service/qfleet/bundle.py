@@ -2,21 +2,23 @@
 
 import ast
 import os
+import re
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from types import SimpleNamespace
 
 from qfleet import import_path
-from qfleet_actors.envs import find_env
+from qfleet_actors.envs import find_env, start_isolated
 from qfleet_core.config import NetworkConfig
 from qfleet_core.errors import BadInputError
 from qfleet_core.saved_policy import PolicyInfo
 
 MAX_BYTES = 10_000_000
 MAX_FILES = 2_000
+_READS_ARGUMENTS = re.compile(rb"argv|argparse|optparse|absl")
 
 
 def named_code(info: PolicyInfo) -> dict[str, str]:
@@ -81,6 +83,15 @@ def gather(info: PolicyInfo) -> dict[str, bytes]:
                 if place := _place(root, module):
                     take(root, place)
     return dict(sorted(files.items()))
+
+
+def arguments_read(info: PolicyInfo, files: dict[str, bytes]) -> tuple[str, ...]:
+    """The script's arguments, if the environment reads them. Others may be secret, and stay out."""
+    if not (sys.argv[1:] and any(map(_READS_ARGUMENTS.search, files.values()))):
+        return ()
+    # This process may have imported it long ago, so a new one is watched.
+    with closing(start_isolated(info.env, seed=0).opened()) as env:
+        return tuple(sys.argv[1:]) if env.reads_command_line else ()
 
 
 def _strings(value: object, key: str) -> Iterator[tuple[str, str]]:

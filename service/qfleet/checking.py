@@ -18,6 +18,7 @@ from qfleet_actors.actor import Actor
 from qfleet_core.config import StopConfig
 from qfleet_core.errors import BadInputError
 from qfleet_core.records import Draw, Packet
+from qfleet_core.seeds import keeping_globals
 from qfleet_core.spec import Spec
 from qfleet_learner.learner import Learner, choose_device
 from qfleet_replay.gate import Gate
@@ -31,6 +32,7 @@ class Checkup(BaseModel, frozen=True):
     env_id: str
     spec: Spec
     network: str
+    standardised: bool
     network_bytes: int
     local_files: list[str]
     """The user's own modules and data, which travel to workers and are stored in the run."""
@@ -44,6 +46,7 @@ class Checkup(BaseModel, frozen=True):
     forecast: Forecast
 
 
+@keeping_globals()
 def check(config: Source, overrides: Overrides = (), *, seconds: float = 2.0) -> Checkup:
     """Makes every check that `train` would, then times an actor and the learner for `seconds` each.
 
@@ -55,7 +58,7 @@ def check(config: Source, overrides: Overrides = (), *, seconds: float = 2.0) ->
         settings, free_bytes = load_config(config, overrides), machine.free_memory_bytes()
         found = preflight.check_env(settings)
         plan = preflight.plan_local(settings, found, serial=False)
-        files = bundle.gather(plan.policy_info())
+        settings, files = plan.config, bundle.gather(plan.policy_info())
         caller_threads = torch.get_num_threads()
         try:
             speeds, network_bytes = _measure(plan, seconds)
@@ -65,6 +68,7 @@ def check(config: Source, overrides: Overrides = (), *, seconds: float = 2.0) ->
         env_id=settings.env.id,
         spec=plan.spec,
         network=settings.network.kind,
+        standardised=settings.network.standardise_observations,
         network_bytes=network_bytes,
         local_files=list(files),
         replay_bytes=full_bytes(settings, settings.replay.capacity, found.chunk_bytes),

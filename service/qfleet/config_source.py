@@ -4,19 +4,24 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
+from gymnasium.wrappers import FrameStackObservation
 
 from qfleet import config_text, presets, trust
 from qfleet.config_check import refuse_inert, validate
 from qfleet.config_text import Overrides, Tree, merge
 from qfleet.import_path import allow_imports_from
 from qfleet_actors import atari
-from qfleet_actors.envs import find_env
-from qfleet_actors.probe import describe, open_env
+from qfleet_actors.envs import find_env, open_env, staying_put
+from qfleet_actors.probe import is_grid_of_codes
+from qfleet_actors.spaces import describe
+from qfleet_actors.wrapping import layers
 from qfleet_core.config import Config
 from qfleet_core.errors import BadInputError, did_you_mean
+from qfleet_core.migrations import upgraded
+from qfleet_core.seeds import keeping_globals
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -25,22 +30,45 @@ _NATURE_MIN_SIDE = 36
 _HEADINGS = Config.model_fields.keys()
 
 
+class Request(NamedTuple):
+    """What the user has named."""
+
+    preset: str | None
+    written: Tree
+    overrides: Tree
+
+    @property
+    def given(self) -> Tree:
+        return merge(self.written, self.overrides)
+
+
 def load_config(source: Source, overrides: Overrides = ()) -> Config:
+    request = read_request(source, overrides)
+    return resolve(request, preset_under(request))
+
+
+def read_request(source: Source, overrides: Overrides = ()) -> Request:
     allow_imports_from(trust.current_folder())
     written, changes = _read(source), config_text.override_tree(overrides)
     preset = changes.pop("preset", written.pop("preset", None))
-    given = merge(written, changes)
-    if preset == "auto":
-        base = _suited_to(validate({"env": given.get("env", {})}, {}))
-    else:
-        base = {} if preset is None else _preset(str(preset))
-    config = validate(merge(base, given), changes)
+    return Request(None if preset is None else str(preset), written, changes)
+
+
+def preset_under(request: Request) -> Tree:
+    if request.preset == "auto":
+        return _suited_to(validate({"env": request.given.get("env", {})}, {}))
+    return {} if request.preset is None else _preset(request.preset)
+
+
+def resolve(request: Request, base: Tree) -> Config:
+    """The config in which `base`, and below it the defaults, give what the user did not name."""
+    config = validate(merge(base, request.given), request.overrides)
     inert = config.inert_keys()
     # An override may switch off a feature that the file tunes, just as it may a preset's.
     with suppress(BadInputError):
-        before = validate(merge(base, written), {}).inert_keys()
+        before = validate(merge(base, request.written), {}).inert_keys()
         inert = {key: need for key, need in inert.items() if key in before}
-    refuse_inert(written, inert)
+    refuse_inert(request.written, inert)
     return config
 
 
@@ -80,6 +108,7 @@ def _read_name(name: str) -> Tree:
         if isinstance(tree.get("env"), dict) and tree["env"].get("kwargs", {}) is None:
             del tree["env"]["kwargs"]
         if path.name == "config.yaml" and trust.is_run(path.parent):
+            tree |= upgraded(tree)
             trust.admit_config(validate(tree, {}), path.parent)
         else:
             allow_imports_from(path.parent, Path.cwd())
@@ -99,20 +128,27 @@ def _read_name(name: str) -> Tree:
 def _preset(name: str) -> Tree:
     tree: Tree = config_text.parse(presets.text(name), name)
     parent = tree.pop("preset", None)
-    return merge(_preset(parent), tree) if parent else tree
+    return merge(_preset(parent) if parent else {}, tree)
 
 
 def _suited_to(config: Config) -> Tree:
     """The preset for this kind of observation, stopping at the environment's own pass mark."""
-    registration = find_env(config.env.id)
-    if atari.is_atari(registration):
-        return _preset("apex")
-    with open_env(config.env) as env:
-        spec = describe(env, config.env, masked=False)
-    sides = [min(shape[1:]) for leaf, shape in spec.images.items() if leaf.is_picture]
-    is_image, side = bool(sides), min(sides, default=0)
-    tree = _preset("pixels" if is_image else "vector")
-    if is_image and side < _NATURE_MIN_SIDE:
-        layers = [[16, 3, 1]] if side <= 16 else [[16, 4, 2], [32, 3, 2]]
-        tree = merge(tree, {"network.convolutions": layers})
+    env, registration = config.env, find_env(config.env.id)
+    with keeping_globals(), staying_put(env.id), open_env(env) as made:
+        spec = describe(made, env)
+        stacks = any(isinstance(layer, FrameStackObservation) for layer in layers(made))
+        sides = [
+            min(shape[1:])
+            for leaf, shape in spec.images.items()
+            if leaf.is_picture and not is_grid_of_codes(made, env.id, leaf)
+        ]
+    if not sides:
+        tree = _preset("vector")
+    else:
+        tree = _preset("apex" if atari.is_atari(registration) else "pixels")
+        if (side := min(sides)) < _NATURE_MIN_SIDE:
+            small = [[16, 3, 1]] if side <= 16 else [[16, 4, 2], [32, 3, 2]]
+            tree = merge(tree, {"network.convolutions": small})
+        if stacks or any(leaf.stacked for leaf in spec.leaves):
+            tree = merge(tree, {"env.frame_stack": 1})
     return merge(tree, {"stop.score": registration.reward_threshold})

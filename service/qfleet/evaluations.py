@@ -26,7 +26,9 @@ class Evaluations:
         return self.best.info.score if self.best else None
 
     def begin_if_due(self, fleet: Fleet, env_steps: int) -> None:
-        due = env_steps >= self.next_env_steps and not self.busy
+        due = (
+            env_steps >= self.next_env_steps and not self.busy and self._plan.evaluates_in_training
+        )
         if due and fleet.ready and fleet.evaluation_is_affordable and (weights := fleet.weights()):
             self.begin(fleet, weights, env_steps)
 

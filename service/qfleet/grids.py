@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv, TaxiEnv
 
 from qfleet.worlds import SlipperyGrid
-from qfleet_actors.envs import Env
+from qfleet_actors.wrapping import Env
 from qfleet_core.spec import Array
 
 _MAX_SIDE = 40

@@ -5,7 +5,7 @@ from qfleet.run_folder import RunFolder
 from qfleet.status import Status
 
 _ROWS_PER_FILE = 100
-_NOT_METRICS = {"processes", "trainer", "notices", "metrics_url", "run", "reason"}
+_NOT_METRICS = {"processes", "trainer", "notices", "metrics_url", "run", "preset", "reason"}
 
 
 class History:

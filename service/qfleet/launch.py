@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from qfleet import machine, preflight
+from qfleet.env_output import OutputLog
 from qfleet.fleet import Fleet, Origin
 from qfleet.on_ray import session
 from qfleet.preflight import Plan
@@ -39,11 +40,18 @@ class Launcher:
         memory = int(place(config, nodes).home.resources.get("memory", 0))
         return preflight.plan_cluster(config, found, memory, int(total(nodes, "CPU")))
 
-    def fleet(self, plan: Plan, origin: Origin, saver: Saver, say: Callable[[str], None]) -> Fleet:
+    def fleet(
+        self,
+        plan: Plan,
+        origin: Origin,
+        saver: Saver,
+        say: Callable[[str], None],
+        output: OutputLog,
+    ) -> Fleet:
         if self._serial:
             from qfleet.serial import SerialFleet
 
-            return SerialFleet(plan, origin, saver.checkpoints)
+            return SerialFleet(plan, origin, saver.checkpoints, output)
         if not self._joins:
             store_bytes = min(_OBJECT_STORE_BYTES, machine.free_memory_bytes() // 4)
             self._stack.enter_context(session.private_ray(plan.cores, store_bytes))
@@ -52,4 +60,4 @@ class Launcher:
         from qfleet.on_ray.fleet import RayFleet
         from qfleet.on_ray.placement import live_nodes, place
 
-        return RayFleet(plan, origin, place(plan.config, live_nodes()), saver, say)
+        return RayFleet(plan, origin, place(plan.config, live_nodes()), saver, say, output)

@@ -17,7 +17,7 @@ from qfleet.run_folder import Which
 from qfleet.scoring import Scores, score_policy
 from qfleet.storage import Location
 from qfleet_actors import atari
-from qfleet_actors.envs import Env
+from qfleet_actors.wrapping import Env
 from qfleet_core.errors import BadInputError
 from qfleet_core.spec import Array
 
@@ -109,7 +109,8 @@ def play(
         return score_policy(saved, which, episodes=episodes, envs=1, seed=seed)
     from qfleet.video import open_video
 
-    game = atari_scores.game_settings(saved.info.env.id, saved.info.eval_env.kwargs)
+    played = saved.info.eval_env
+    game = atari_scores.game_settings(played) if atari_scores.is_native(played) else None
     with ExitStack() as stack:
 
         def film(env: Env) -> Env:

@@ -1,12 +1,16 @@
 """Using what a run has learned: loading its policy, and the environment that it takes."""
 
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from qfleet.boards import open_board
 from qfleet.run_folder import Which
 from qfleet.trust import admit
-from qfleet_actors.envs import Env
-from qfleet_actors.probe import describe, open_env
+from qfleet_actors.envs import open_env
+from qfleet_actors.spaces import describe
+from qfleet_actors.wrapping import Env
 from qfleet_core.errors import BadInputError
 from qfleet_core.policy import Policy
 from qfleet_core.saved_policy import PolicyInfo, SavedPolicy
@@ -22,7 +26,8 @@ def read_policy(
     Without `env`, that is only the network's code, and the environment must not be made.
     """
     saved, which = stored_policy(run, which, redis)
-    admit(saved.info, run, trust, env)
+    with command_line(saved.info):
+        admit(saved.info, run, trust, env)
     return saved, which
 
 
@@ -47,11 +52,24 @@ def load_policy(
 
 def make_env(run: Run, *, redis: str | None = None, trust: bool = False) -> Env:
     """One environment as evaluation plays it, whose observations the run's policy takes."""
-    return open_trained_env(read_policy(run, "best", redis, trust)[0].info)
+    info = read_policy(run, "best", redis, trust)[0].info
+    with command_line(info):
+        return open_trained_env(info)
+
+
+@contextmanager
+def command_line(info: PolicyInfo) -> Iterator[None]:
+    """An environment that read the command line in training reads the same one again."""
+    own = sys.argv
+    sys.argv = [*own[:1], *info.code.arguments] if info.code.arguments else own
+    try:
+        yield
+    finally:
+        sys.argv = own
 
 
 def open_trained_env(info: PolicyInfo) -> Env:
-    env = open_env(info.eval_env)
+    env = open_env(info.eval_env, seed=None)
     if (spec := describe(env, info.env, info.spec.masked)) != info.spec:
         env.close()
         raise BadInputError(

@@ -3,11 +3,14 @@
 from dataclasses import dataclass, field, replace
 
 from qfleet import budget, machine, trust
-from qfleet_actors.probe import Probe, probe
+from qfleet_actors.envs import open_env, staying_put
+from qfleet_actors.probe import Probe, find_spec, probe
 from qfleet_core.config import Config, EnvConfig
 from qfleet_core.errors import BadInputError
 from qfleet_core.saved_policy import PolicyInfo, Provenance
 from qfleet_core.spec import Spec
+
+_MOST_EVALUATION_ENVS = 32
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,29 @@ class Plan:
             env_steps=env_steps,
             score=score,
             code=self.code,
+            envs_at_once=min(config.actors.envs_per_actor, _MOST_EVALUATION_ENVS),
         )
+
+    @property
+    def evaluates_in_training(self) -> bool:
+        """A simulator that allows one instance is evaluated only once its actor has let it go."""
+        return self.config.eval.episodes > 0 and not self.spec.habits.alone
+
+    @property
+    def notices(self) -> list[str]:
+        """What the trial of the environment has changed."""
+        name, habits = self.config.env.id, self.spec.habits
+        if habits.alone:
+            return [
+                f"Only one instance of {name} can exist at a time, so the actor plays one, and "
+                "evaluation waits for the end. Give each its own port or files to have more."
+            ]
+        if habits.own_process and self.config.env.own_process is None:
+            return [
+                f"Each instance of {name} gets a process, because they share state, change the "
+                "working folder or are slow."
+            ]
+        return []
 
     def sealed(self) -> "Plan":
         """With the user's local code as it is now, signed."""
@@ -41,6 +66,11 @@ class Plan:
 def check_env(config: Config) -> Probe:
     """Plays a few steps, and checks the config against what they show."""
     found = probe(config.env, config.chunk_frames)
+    if found.asks_for_standardising and not config.network.standardise_observations:
+        raise BadInputError(
+            "qfleet does the work of NormalizeObservation in the network, so that every actor and "
+            "policy has the same statistics. Set network.standardise_observations=true."
+        )
     if config.env.life_loss_ends_return and not found.has_lives:
         raise BadInputError(
             f'env.life_loss_ends_return=true needs info["lives"], which {config.env.id} lacks.'
@@ -51,8 +81,22 @@ def check_env(config: Config) -> Probe:
     return found
 
 
+def _fitted(config: Config, found: Probe) -> Config:
+    """With one instance in all, if the environment allows no more."""
+    if not found.spec.habits.alone:
+        return config
+    if config.actors.first_count > 1:
+        raise BadInputError(
+            f"Only one instance of {config.env.id} can exist at a time, even in two processes. "
+            "Set actors.count=1, or give each instance its own port or files."
+        )
+    one = {"count": 1, "envs_per_actor": 1, "chunk_steps": config.chunk_steps}
+    return config.model_copy(update={"actors": config.actors.model_copy(update=one)})
+
+
 def plan_local(config: Config, found: Probe, serial: bool) -> Plan:
     """Checks a run whose roles all live on this machine."""
+    config = _fitted(config, found)
     if serial and config.actors.count == "auto":
         raise BadInputError("actors.count=auto needs Ray. Give a number, or drop --serial.")
     overhead = budget.local_overhead_bytes(config, found.spec, serial)
@@ -65,6 +109,7 @@ def plan_local(config: Config, found: Probe, serial: bool) -> Plan:
 
 def plan_cluster(config: Config, found: Probe, home_memory_bytes: int, cores: int) -> Plan:
     """Checks the replay against the node that it will share with the learner."""
+    config = _fitted(config, found)
     overhead = budget.learner_bytes(config, found.spec)
     replay_bytes = budget.replay_budget(config, found, home_memory_bytes, overhead)
     return Plan(config, found.spec, replay_bytes, cores)
@@ -80,7 +125,8 @@ def _require_gpu(key: str) -> None:
 
 def _check_evaluation(env: EnvConfig, trained: Spec, kwargs: object) -> None:
     try:
-        spec = probe(env, chunk_frames=2).spec
+        with staying_put(env.id), open_env(env.suiting(trained.habits)) as made:
+            spec = find_spec(made, env)
     except BadInputError as error:
         raise BadInputError(f"eval.env_kwargs={kwargs} cannot be used. {error}") from error
     if spec != trained:

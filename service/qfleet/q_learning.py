@@ -16,14 +16,13 @@ from qfleet.interrupts import Interrupts
 from qfleet.run_folder import RunFolder
 from qfleet.status import Status
 from qfleet.table_run import TableRun, time_limit_steps
-from qfleet_actors.envs import make_envs
 from qfleet_actors.exploration import boltzmann, epsilon_greedy
-from qfleet_actors.probe import describe, open_env
+from qfleet_actors.probe import probe
 from qfleet_actors.returns import n_step_returns
-from qfleet_actors.rollout import Rollout
+from qfleet_actors.rollout import Rollout, make_envs
 from qfleet_core.config import Config, EnvConfig, Schedule
 from qfleet_core.errors import BadInputError
-from qfleet_core.seeds import Stream, draw_seeds, generator
+from qfleet_core.seeds import Stream, draw_seeds, generator, keeping_globals
 from qfleet_core.spec import Array, Spec
 from qfleet_core.table import QTable
 from qfleet_learner.tabular import TableLearner, bin_edges, hopeful_value
@@ -100,8 +99,10 @@ class _Episodes:
         return self._table.cells(torch.from_numpy(self._rollout.stacks)).numpy()
 
 
+@keeping_globals()
 def learn(
     config: Config,
+    space: spaces.Space[Any],
     episodes: int,
     bins: int | None,
     temperature: Schedule | None,
@@ -110,8 +111,12 @@ def learn(
 ) -> Learned:
     """Explores with ε = 1/√(episode + 1), or by Boltzmann with a temperature over episodes."""
     env, gamma = config.env, config.learner.gamma
-    with open_env(env) as one:
-        spec, space = describe(one, env), one.observation_space
+    spec = probe(env, chunk_frames=2).spec
+    if spec.habits.alone:
+        raise BadInputError(
+            f"Only one instance of {env.id} can exist at a time, and a table learns from several. "
+            f"Instead, train a network: qfleet train {env.id}"
+        )
     bins = _checked_bins(env, spec, bins)
     rng = generator(config.seed, Stream.ACTOR)
     seen, mean_reward = _survey(env, spec, rng)
@@ -185,8 +190,9 @@ def _checked_bins(env: EnvConfig, spec: Spec, bins: int | None) -> int | None:
 
 
 def _rollout(env: EnvConfig, spec: Spec, count: int, rng: np.random.Generator) -> Rollout:
-    envs = make_envs(env.with_kwargs({"max_episode_steps": time_limit_steps(env)}), spec, count)
-    return Rollout(envs, env, spec, draw_seeds(rng, count))
+    limited = env.with_kwargs({"max_episode_steps": time_limit_steps(env)})
+    seeds = draw_seeds(rng, count)
+    return Rollout(make_envs(limited, spec, seeds), env, spec, seeds)
 
 
 def _survey(env: EnvConfig, spec: Spec, rng: np.random.Generator) -> tuple[Array, float]:

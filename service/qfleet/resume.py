@@ -2,15 +2,16 @@
 
 from contextlib import suppress
 
-from qfleet.config_text import leaves
+from qfleet.config_source import Request, preset_under, resolve
+from qfleet.config_text import Tree, leaves, merge
 from qfleet.preflight import Plan
 from qfleet.run_folder import RunFolder
 from qfleet.status import Status
-from qfleet.storage import Location
 from qfleet_core.archive import DamagedFileError
-from qfleet_core.config import Config, StopConfig
+from qfleet_core.config import Config, Schedule, StopConfig
 from qfleet_core.errors import BadInputError
 from qfleet_core.records import Weights
+from qfleet_core.saved_policy import SavedPolicy, TableInfo
 
 # What the stored networks, transitions, priorities, counters or best score depend on.
 _FIXED = (
@@ -41,6 +42,53 @@ def saved_config(folder: RunFolder) -> Config | None:
     return folder.config() if holds_work else None
 
 
+def preset_of(folder: RunFolder) -> str | None:
+    """What the run began from. Format 1 did not record it."""
+    with suppress(BadInputError):
+        return folder.status().preset
+    return None
+
+
+def resumed_config(request: Request, saved: Config, began_from: str | None) -> Config:
+    """What the user names, and otherwise the run's own settings, whatever the defaults are by now.
+
+    To name another preset than the run began from is to name all that it holds.
+    """
+    if began_from and request.preset not in (None, began_from):
+        return resolve(request, preset_under(request))
+    preset = {} if request.preset == "auto" else preset_under(request)
+    own: Tree = {"seed": saved.seed}
+    inert = saved.inert_keys()  # these were never stored, and an override may now wake them
+    for name, section in saved:
+        for key, value in () if name == "seed" else section:
+            if f"{name}.{key}" not in inert:
+                own = merge(
+                    own, {name: {key: dict(value) if isinstance(value, Schedule) else value}}
+                )
+            elif key in preset.get(name, {}):
+                own = merge(own, {name: {key: preset[name][key]}})
+    if not began_from and "id" in preset.get("env", {}):
+        own["env"]["id"] = preset["env"]["id"]  # or any preset would resume any such run
+    return resolve(request, own)
+
+
+def kept_from_preset(request: Request, config: Config) -> list[str]:
+    """The run's own settings that the named preset, or the defaults below it, would not give."""
+    with suppress(BadInputError):
+        if request.preset != "auto":
+            afresh = changes(config, resolve(request, preset_under(request)))
+            return [f"{key}={own}" for key, (own, _) in afresh.items()]
+    return []
+
+
+def borrowing_config(request: Request, lender: SavedPolicy) -> Config:
+    """For `--from`. What the user does not name about the network is as the weights have it."""
+    theirs = lender.info
+    network = theirs.network.model_dump(mode="json")
+    base = merge(preset_under(request), {"env.frame_stack": theirs.env.frame_stack})
+    return resolve(request, base | {"network": network})
+
+
 def changes(saved: Config, config: Config) -> dict[str, tuple[object, object]]:
     """The old and new value of each key that differs and has an effect."""
     old, new = (dict(leaves(each.model_dump(mode="json"))) for each in (saved, config))
@@ -56,7 +104,7 @@ def require_fit(folder: RunFolder, saved: Config, config: Config) -> None:
     misfits = [
         f"{key}={new} (the run has {old})"
         for key, (old, new) in changes(saved, config).items()
-        if key.startswith(_FIXED)
+        if key.startswith(_FIXED) and key != "env.own_process"
     ]
     if misfits:
         raise BadInputError(
@@ -101,15 +149,18 @@ def already_finished(folder: RunFolder, config: Config) -> Status | None:
     return status if status.state == "finished" and reached else None
 
 
-def borrowed_weights(run: Location, plan: Plan) -> Weights:
-    """The weights of another run's best policy, for `--from`."""
-    folder = RunFolder(run)
+def lender(folder: RunFolder) -> SavedPolicy:
+    """Another run's best policy, for `--from`."""
     policy = folder.policy("best") or folder.policy("latest")
     if policy is None:
         raise BadInputError(f"--from {folder} holds no policy.")
-    theirs, ours = policy.info, plan.policy_info()
-    if type(theirs.network) is not type(ours.network):
+    if isinstance(policy.info.network, TableInfo):
         raise BadInputError(f"--from {folder} holds a table, and not a network.")
+    return policy
+
+
+def borrowed_weights(folder: RunFolder, policy: SavedPolicy, plan: Plan) -> Weights:
+    theirs, ours = policy.info, plan.policy_info()
     other = plan.config.model_copy(update={"network": theirs.network})
     for key, (their, our) in changes(other, plan.config).items():
         raise BadInputError(f"--from {folder} has {key}={their}, but this run has {our}.")

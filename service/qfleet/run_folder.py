@@ -13,6 +13,7 @@ from qfleet.status import Status
 from qfleet.storage import Location, Storage
 from qfleet_core.config import Config
 from qfleet_core.errors import BadInputError
+from qfleet_core.migrations import upgraded
 from qfleet_core.saved_policy import SavedPolicy
 
 Which = Literal["best", "latest"]
@@ -62,7 +63,9 @@ class RunFolder:
     def config(self) -> Config:
         name = f"{self}/config.yaml"
         try:
-            return Config.model_validate(config_text.parse(self.read("config.yaml"), name))
+            return Config.model_validate(
+                upgraded(config_text.parse(self.read("config.yaml"), name))
+            )
         except ValidationError as error:
             raise BadInputError(f"{name} is damaged. {error}") from None
 

@@ -11,15 +11,15 @@ from pydantic import BaseModel
 from qfleet import atari_scores, machine
 from qfleet.config_check import validate
 from qfleet.estimates import Interval, mean_interval
-from qfleet.policies import Run, open_trained_env, read_policy
+from qfleet.policies import Run, command_line, open_trained_env, read_policy
 from qfleet.run_folder import Which
-from qfleet_actors.atari import is_atari
-from qfleet_actors.envs import Env, find_env
-from qfleet_actors.evaluator import DEFAULT_ENVS, Evaluator, evaluate_in_threads
+from qfleet_actors.evaluator import Evaluator, evaluate_in_threads
+from qfleet_actors.wrapping import Env
+from qfleet_core.config import EvalConfig
 from qfleet_core.errors import BadInputError
 from qfleet_core.records import Evaluation, Weights
 from qfleet_core.saved_policy import PolicyInfo, SavedPolicy
-from qfleet_core.seeds import Stream
+from qfleet_core.seeds import Stream, keeping_globals
 
 _ENVS_PER_THREAD = 32
 """With less work each, torch's threads mostly wait for one another, at length on a busy machine."""
@@ -60,12 +60,15 @@ def evaluate(
     policy: Which = "best",
     *,
     episodes: int | None = None,
-    envs: int = DEFAULT_ENVS,
+    envs: int | None = None,
     seed: int = 0,
     redis: str | None = None,
     trust: bool = False,
 ) -> Scores:
-    """Plays episodes that training never used. `envs` changes the speed and not the scores."""
+    """Plays episodes that training never used. `envs` changes the speed and not the scores.
+
+    By default it plays as many at once as one of the run's actors did, up to 32.
+    """
     saved, which = read_policy(run, policy, redis, trust)
     return score_policy(saved, which, episodes=episodes, envs=envs, seed=seed)
 
@@ -75,20 +78,23 @@ def score_policy(
     which: Which,
     *,
     episodes: int | None,
-    envs: int,
+    envs: int | None,
     seed: int,
     render: bool = False,
     wrap: Callable[[Env], Env] | None = None,
 ) -> Scores:
     """`render` asks each environment for pictures. `wrap` may watch it, but not change it."""
-    if envs < 1:
-        raise BadInputError(f"envs={envs} should be at least 1.")
-    settings = saved.info.eval.model_dump() | ({} if episodes is None else {"episodes": episodes})
+    for name, count in (("envs", envs), ("episodes", episodes)):
+        if count is not None and count < 1:
+            raise BadInputError(f"{name}={count} should be at least 1.")
+    episodes = episodes or saved.info.eval.episodes or EvalConfig().episodes
+    settings = saved.info.eval.model_dump() | {"episodes": episodes}
     checked = validate({"env": saved.info.env, "eval": settings, "seed": seed}, {})
     info = saved.info.model_copy(update={"eval": checked.eval})
-    watched = _rendering(info) if render else info
-    open_trained_env(watched).close()
-    result = _play(watched, saved.weights, min(envs, info.eval.episodes), seed, wrap)
+    with keeping_globals(), command_line(info):
+        watched = _rendering(info) if render else info
+        open_trained_env(watched).close()
+        result = _play(watched, saved.weights, min(envs or info.envs_at_once, episodes), seed, wrap)
     return Scores(
         mean=result.mean,
         interval=mean_interval(result.scores),
@@ -108,7 +114,11 @@ def _play(
     """Atari games spread over the cores, unless they are wrapped in code that may not allow it."""
     stream, threads = Stream.FRESH_EVALUATION, min(machine.cores(), envs // _GAMES_PER_THREAD)
     with _at_most_threads(max(1, envs // _ENVS_PER_THREAD)):
-        if threads > 1 and is_atari(find_env(info.env.id)) and not (wrap or info.env.wrappers):
+        if (
+            threads > 1
+            and atari_scores.is_native(info.eval_env)
+            and not (wrap or info.env.wrappers)
+        ):
             return evaluate_in_threads(info, envs, threads, weights, seed, stream)
         with closing(Evaluator(info, envs, wrap=wrap)) as evaluator:
             return evaluator.evaluate(weights, seed, stream)
@@ -135,7 +145,7 @@ def _at_most_threads(count: int) -> Iterator[None]:
 
 
 def _human_normalised(info: PolicyInfo, scores: list[float]) -> HumanNormalised | None:
-    if (reference := atari_scores.reference(info.env.id, info.eval_env.kwargs)) is None:
+    if (reference := atari_scores.reference(info.eval_env)) is None:
         return None
     normalised = list(map(reference.normalise, scores))
     return HumanNormalised(
@@ -157,10 +167,10 @@ def _protocol(info: PolicyInfo, seed: int) -> dict[str, Any]:
         "seed": seed,
         "epsilon": info.eval.epsilon,
         "max_episode_steps": info.eval.max_episode_steps,
-        "rewards": "unclipped",
+        "rewards": "wrapped" if info.env.wrappers and info.env.scores == "wrapped" else "unclipped",
         "episode": "whole game",
     }
-    if game := atari_scores.game_settings(info.env.id, info.eval_env.kwargs):
+    if game := atari_scores.game_settings(info.eval_env):
         protocol["sticky_actions"] = game["repeat_action_probability"]
         protocol["max_frames"] = game["max_num_frames_per_episode"]
         protocol["noop_max"] = game["noop_max"]

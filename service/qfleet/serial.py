@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from qfleet.checkpoints import Checkpoints
+from qfleet.env_output import Echo, OutputLog
 from qfleet.fleet import Origin, Report, Snapshot
 from qfleet.preflight import Plan
 from qfleet.status import Process, Role
@@ -32,7 +33,9 @@ class SerialFleet:
     ready = has_model = True
     missing = None
 
-    def __init__(self, plan: Plan, origin: Origin, checkpoints: Checkpoints) -> None:
+    def __init__(
+        self, plan: Plan, origin: Origin, checkpoints: Checkpoints, output: OutputLog
+    ) -> None:
         config, spec = plan.config, plan.spec
         self._seed = config.seed
         self._caller_threads = torch.get_num_threads()
@@ -49,7 +52,9 @@ class SerialFleet:
         elif origin.weights:
             self.learner.adopt(origin.weights)
         indices = range(config.actors.first_count)
-        self.actors = [Actor(config, spec, index, (origin.epoch,)) for index in indices]
+        self._echo, self._alone = Echo(output), spec.habits.alone
+        with self._echo.on():
+            self.actors = [Actor(config, spec, index, (origin.epoch,)) for index in indices]
         self._evaluator = Evaluator(plan.policy_info(), device=config.actors.device)
         self._publish(self.learner.weights())
         self._training: Iterator[bool] = self._turns()
@@ -66,6 +71,10 @@ class SerialFleet:
         return self._evaluation_steps <= _FREE_EVALUATION_STEPS + 0.05 * work
 
     def advance(self) -> list[Report]:
+        with self._echo.on():
+            return self._advance()
+
+    def _advance(self) -> list[Report]:
         deadline = time.monotonic() + _SLICE_SECONDS
         while time.monotonic() < deadline:
             if self._evaluating is None:
@@ -83,6 +92,8 @@ class SerialFleet:
         return self._weights
 
     def evaluate(self, weights: Weights, number: int) -> None:
+        if self._alone:
+            self._close_actors()
         stream = Stream.TRAINING_EVALUATION
         self._evaluating = self._evaluator.steps(weights, self._seed, stream, number)
 
@@ -108,9 +119,14 @@ class SerialFleet:
 
     def close(self) -> None:
         torch.set_num_threads(self._caller_threads)
-        self._evaluator.close()
-        for actor in self.actors:
-            actor.close()
+        self._evaluating = None
+        with self._echo.on():
+            self._evaluator.close()
+            self._close_actors()
+
+    def _close_actors(self) -> None:
+        while self.actors:
+            self.actors.pop().close()
 
     def _turns(self) -> Iterator[bool]:
         """Yields after each small piece of work: True when that ends an actor's turn."""

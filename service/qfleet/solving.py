@@ -15,10 +15,12 @@ from qfleet.import_path import allow_imports_from
 from qfleet.run_folder import RunFolder
 from qfleet.status import Status
 from qfleet.trust import current_folder
-from qfleet_actors.envs import Env
-from qfleet_actors.probe import describe, open_env
+from qfleet_actors.envs import open_env
+from qfleet_actors.spaces import describe
+from qfleet_actors.wrapping import Env
 from qfleet_core.config import Config, Schedule
 from qfleet_core.errors import BadInputError
+from qfleet_core.seeds import keeping_globals
 from qfleet_core.spec import Spec
 from qfleet_learner import planning
 from qfleet_learner.mdp import MDP
@@ -79,25 +81,26 @@ def solve(
     config = validate(settings | {"seed": seed}, {})
     allow_imports_from(current_folder())
 
-    with open_env(config.env) as world:
+    folder = RunFolder.for_output(out)  # first, since an environment may change the working folder
+    with keeping_globals(), open_env(config.env) as world:
         spec = describe(world, config.env)
         if method in _PLANNERS:
             found = planning.plan(read_mdp(world, spec, env), gamma, _PLANNERS[method])
-            run = None if out is None else _save(found, config, spec, RunFolder(out), method)
-            solution = EnvSolution(**vars(found), run=run)
-        else:
-            episodes = episodes or _DEFAULT_EPISODES["discrete" if spec.categories else "binned"]
-            schedule = None if temperature is None else _cooling(temperature, episodes)
-            folder = RunFolder.for_output(out)
-            from qfleet.q_learning import learn
+    if method in _PLANNERS:
+        run = None if out is None else _save(found, config, spec, folder, method)
+        solution = EnvSolution(**vars(found), run=run)
+    else:
+        episodes = episodes or _DEFAULT_EPISODES["discrete" if spec.categories else "binned"]
+        schedule = None if temperature is None else _cooling(temperature, episodes)
+        from qfleet.q_learning import learn
 
-            learned = learn(config, episodes, bins, schedule, folder, progress)
-            q, scores = learned.q, learned.scores
-            solution = EnvSolution(
-                q.max(1), q.argmax(1), q, learned.updates, run=learned.status, episode_scores=scores
-            )
-        grid = grids.draw(world, solution.values, solution.policy) if spec.states else None
-    return replace(solution, grid=grid, policy=solution.policy + spec.first_action)
+        learned = learn(config, world.observation_space, episodes, bins, schedule, folder, progress)
+        q, scores = learned.q, learned.scores
+        solution = EnvSolution(
+            q.max(1), q.argmax(1), q, learned.updates, run=learned.status, episode_scores=scores
+        )
+    grid = grids.draw(world, solution.values, solution.policy) if spec.states else None
+    return replace(solution, grid=grid, policy=np.array(list(map(spec.action, solution.policy))))
 
 
 def read_mdp(world: Env, spec: Spec, env_id: str) -> MDP:

@@ -31,10 +31,12 @@ class Status(BaseModel, frozen=True, use_attribute_docstrings=True):
     """The run folder."""
     env_id: str
     """The environment."""
+    preset: str | None = None
+    """The preset that the run began from: its name, `auto`, or `none`."""
     env_steps: int = 0
     """Agent decisions that have reached the replay."""
     frames: int = 0
-    """Env steps times the frames in each: four for Atari, and otherwise one."""
+    """Env steps times the frames in each: for Atari as the emulator counts, and otherwise one."""
     updates: int = 0
     """Gradient steps."""
     samples: int = 0

@@ -53,7 +53,7 @@ class Supervisor:
     ) -> None:
         self._plan, self._config, self._fleet, self._around = plan, plan.config, fleet, around
         self.status = status
-        self._tally = Tally(plan.config, progress)
+        self._tally = Tally(plan.config, progress, plan.spec.habits.frames_per_step)
         self._evaluations = Evaluations(plan, progress, best)
         self._scaled, self._wanted = progress.scaled_actors, status.actors_wanted
         auto = plan.config.actors.count == "auto"
@@ -141,6 +141,8 @@ class Supervisor:
 
     def _scale(self, actors: int) -> str:
         """Gives the reason if it cannot."""
+        if self._plan.spec.habits.alone and actors > 1:
+            return f"Only one instance of {self._config.env.id} can exist at a time."
         try:
             self._fleet.scale(actors)
         except BadInputError as error:
@@ -213,7 +215,8 @@ class Supervisor:
             self._await_restore()
             if not (weights := weights or self._keep_latest()):
                 raise TrainingError("The run had to end while its learner was down.")
-            self._evaluations.begin(self._fleet, weights, self._tally.env_steps)
+            if self._config.eval.episodes:
+                self._evaluations.begin(self._fleet, weights, self._tally.env_steps)
             while self._evaluations.busy and not self._interruption():
                 self._advance()
             self._await_restore()

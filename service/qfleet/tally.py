@@ -10,9 +10,7 @@ from qfleet.bottleneck import busiest
 from qfleet.checkpoints import Progress
 from qfleet.fleet import Report, Restart, Restored
 from qfleet.status import Role
-from qfleet_actors.atari import is_atari
-from qfleet_actors.envs import find_env
-from qfleet_core.config import Config, EnvConfig
+from qfleet_core.config import Config
 from qfleet_core.records import ActorReport, Evaluation, GateReport, LearnerReport, ReplayReport
 
 _WINDOW_SECONDS = 10.0
@@ -27,15 +25,10 @@ class _Mark(NamedTuple):
     shard_seconds: tuple[float, ...]
 
 
-def _frames_per_step(env: EnvConfig) -> int:
-    skip = env.kwargs.get("frameskip", 4) if is_atari(find_env(env.id)) else 1
-    return skip if isinstance(skip, int) else 1
-
-
 class Tally:
     """Keeps the measured fields of a `Status`."""
 
-    def __init__(self, config: Config, progress: Progress) -> None:
+    def __init__(self, config: Config, progress: Progress, frames_per_step: int = 1) -> None:
         self._config = config
         carried = {"env_steps", "episodes", "evaluations", "last_eval_score", "restarts"}
         self._fields: dict[str, Any] = {"samples": 0, **progress.model_dump(include=carried)}
@@ -46,7 +39,7 @@ class Tally:
         self._earlier_seconds = progress.train_seconds
         self.dollars, self._billed_at = progress.dollars, time.monotonic()
         self._started_at: float | None = None
-        self._frames_per_step = _frames_per_step(config.env)
+        self._frames_per_step = frames_per_step
         self._busy: dict[Role, float] = defaultdict(float)
         self._waiting: dict[Role, float] = dict.fromkeys(("actor", "replay", "learner"), 0.0)
         self._shard_seconds = [0.0] * config.shards

@@ -7,9 +7,10 @@ from qfleet.boards.courier import Courier
 from qfleet.boards.folder import FolderBoard
 from qfleet.bulletin import Bulletin
 from qfleet.checkpoints import Checkpoints, Manifest, Progress
-from qfleet.config_source import Source, load_config
+from qfleet.config_source import Source, preset_under, read_request, resolve
 from qfleet.config_text import Overrides
 from qfleet.display import Display
+from qfleet.env_output import OutputLog
 from qfleet.fleet import Origin
 from qfleet.history import History
 from qfleet.interrupts import Interrupts
@@ -26,6 +27,7 @@ from qfleet_core.archive import DamagedFileError
 from qfleet_core.config import Config
 from qfleet_core.errors import BadInputError, TrainingError
 from qfleet_core.saved_policy import SavedPolicy
+from qfleet_core.seeds import keeping_globals
 
 
 def train(
@@ -43,7 +45,8 @@ def train(
     """Trains until a stop condition is met, and returns the final status.
 
     `config` is a preset's name, a YAML file, a Gymnasium id or a mapping. `overrides` are
-    "key=value" strings, or a mapping with dotted keys. If `out` holds the same run, it is resumed.
+    "key=value" strings, or a mapping with dotted keys. If `out` holds the same run, it is resumed,
+    with its own settings for all that is not named here.
     Without `serial` or `address`, roles run on the Ray that the caller has initialised, or else on
     a private one. `callback` gets the status about once a second and after each evaluation, and
     stops the run by returning True.
@@ -51,13 +54,20 @@ def train(
     Raises BadInputError before any training, and TrainingError if the run fails. SIGINT and SIGTERM
     are held back until the run is saved, and then delivered.
     """
-    settings = load_config(config, overrides)
-    folder = RunFolder.for_output(out)
-    saved = resume.saved_config(folder)
+    # First, since the user's code may change the working folder.
+    folder, other = RunFolder.for_output(out), None if from_run is None else RunFolder(from_run)
+    request, saved = read_request(config, overrides), resume.saved_config(folder)
+    preset = resume.preset_of(folder) if saved else request.preset or "none"
+    lender = resume.lender(other) if other and not saved else None
     if saved:
+        settings = resume.resumed_config(request, saved, preset)
         resume.require_fit(folder, saved, settings)
+    elif lender:
+        settings = resume.borrowing_config(request, lender)
+    else:
+        settings = resolve(request, preset_under(request))
 
-    with Interrupts() as interrupts, ExitStack() as stack:
+    with keeping_globals(), Interrupts() as interrupts, ExitStack() as stack:
         display = stack.enter_context(closing(Display())) if progress else None
         bulletin = Bulletin(display.say if display else None)
         bulletin.watchers += [display.show] if display else []
@@ -71,14 +81,20 @@ def train(
         plan = launcher.plan(settings).sealed()
         if saved:
             resume.require_same_spaces(folder, plan)
-        borrowed = None if from_run is None or saved else resume.borrowed_weights(from_run, plan)
+        borrowed = resume.borrowed_weights(other, lender, plan) if other and lender else None
         metrics_url = _serve_metrics(stack, settings, bulletin)
-        lease = _take_run(stack, folder, settings, bulletin, redis, resuming=saved is not None)
+        output = OutputLog(folder)
+        lease = _take_run(stack, folder, settings, bulletin, output, redis, saved is not None)
         checkpoints = Checkpoints(folder, lease.epoch, settings.checkpoint.keep, bulletin.say)
         manifest = checkpoints.open()
-        if from_run is not None and saved and not manifest:
-            borrowed = resume.borrowed_weights(from_run, plan)
+        if other and saved and not manifest:
+            borrowed = resume.borrowed_weights(other, resume.lender(other), plan)
+        for notice in plan.notices:
+            bulletin.say(notice)
         counters = _announce_resume(bulletin, manifest, saved, settings)
+        if saved and (kept := resume.kept_from_preset(request, settings)):
+            more = f" and {len(kept) - 4} more" * (len(kept) > 4)
+            bulletin.say(f"The run keeps its own {', '.join(kept[:4])}{more}.")
         with suppress(BadInputError):  # time that a kill rolled back has still been paid for
             spent = max(counters.dollars, folder.status().dollars or 0.0)
             counters = counters.model_copy(update={"dollars": spent})
@@ -90,6 +106,7 @@ def train(
         status = Status(
             run=str(folder),
             env_id=settings.env.id,
+            preset=preset,
             env_steps=counters.env_steps,
             updates=updates,
             samples=updates * settings.learner.batch_size,
@@ -107,7 +124,7 @@ def train(
         interrupts.hold()
         try:
             origin = Origin(lease.epoch, manifest, borrowed)
-            fleet = launcher.fleet(plan, origin, saver, bulletin.say)
+            fleet = launcher.fleet(plan, origin, saver, bulletin.say, output)
         except BaseException as error:
             bulletin.show(status.model_copy(update={"state": "failed", "reason": str(error)}))
             raise
@@ -141,6 +158,7 @@ def _take_run(
     folder: RunFolder,
     config: Config,
     bulletin: Bulletin,
+    output: OutputLog,
     redis_url: str | None,
     resuming: bool,
 ) -> Lease:
@@ -160,7 +178,9 @@ def _take_run(
     except OSError as error:
         raise BadInputError(f"--out {folder} cannot be written: {error}") from None
     folder.lease = stack.enter_context(closing(lease))
-    couriers = [Courier(FolderBoard(folder), lease, bulletin.say, History(folder, lease.epoch))]
+    stack.callback(output.close)  # after the fleet, whose environments may print as they close
+    history = History(folder, lease.epoch)
+    couriers = [Courier(FolderBoard(folder), lease, bulletin.say, history, output)]
     couriers += [Courier(redis_board, lease, bulletin.say)] if redis_board else []
     bulletin.couriers = [stack.enter_context(closing(courier)) for courier in couriers]
     return lease

@@ -36,7 +36,9 @@ _RUN_MARKS = (
 
 def sealed(info: PolicyInfo) -> PolicyInfo:
     """With the user's local code inside, and signed if anything in it could call for trust."""
-    info = info.model_copy(update={"code": Provenance(files=bundle.gather(info))})
+    files = bundle.gather(info)
+    code = Provenance(files=files, arguments=bundle.arguments_read(info, files))
+    info = info.model_copy(update={"code": code})
     if not (info.code.files or bundle.named_code(info) or any(bundle.given_text(info))):
         return info
     # Another run may make the key first. With no home to write in, this one goes unsigned.
@@ -46,8 +48,7 @@ def sealed(info: PolicyInfo) -> PolicyInfo:
             key = secrets.token_bytes(_KEY_BYTES)
             Storage(_key_path().parent).write(_key_path().name, key, exclusive=True)
             _key_path().chmod(0o600)
-    code = Provenance(files=info.code.files, signature=_signature(info))
-    return info.model_copy(update={"code": code})
+    return info.model_copy(update={"code": code.model_copy(update={"signature": _signature(info)})})
 
 
 def _is_authors(info: PolicyInfo) -> bool:
@@ -121,6 +122,8 @@ def _objection(info: PolicyInfo, run: Location, env: bool = True) -> str | None:
     """What in these settings goes beyond installed environments, wrappers and networks."""
     folder = Path(run).expanduser().resolve()
     import_path.forbid_imports_from(folder)
+    if info.code.arguments:
+        return "its code reads a command line that is stored in the run"
     for key, text in bundle.given_text(info, env):
         if _PLACE_KEY.search(key.lower()) or _PLACE_OR_CODE.search(text) or _is_here(text):
             return f"{key}={text!r:.80} may name a file or code"
@@ -216,6 +219,7 @@ def _signature(info: PolicyInfo) -> str | None:
         info.network.kind,
         getattr(info.network, "kwargs", {}),
         import_path.digest(info.code.files),
+        *info.code.arguments,
     ]
     message = json.dumps(signed, sort_keys=True).encode()
     return hmac.new(key, message, "sha256").hexdigest() if len(key) == _KEY_BYTES else None

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 
-from qfleet_actors.probe import describe
+from qfleet_actors.spaces import describe
 from qfleet_core.config import EnvConfig
 
 

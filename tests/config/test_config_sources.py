@@ -4,13 +4,16 @@ import sys
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import pytest
+from gymnasium import spaces
 
 from qfleet import config_text, presets
 from qfleet.config_source import load_config, preset_config
 from qfleet.preflight import check_env
 from qfleet_core.config import Schedule
 from qfleet_core.errors import BadInputError
+from worlds import World
 
 
 @pytest.fixture(autouse=True)
@@ -93,6 +96,22 @@ def test_a_saved_config_reads_back_with_the_same_effect(name):
 def test_an_id_gets_the_preset_that_suits_it_and_its_own_pass_mark(env_id, kind, stack, score):
     config = load_config(env_id)
     assert (config.network.kind, config.env.frame_stack, config.stop.score) == (kind, stack, score)
+
+
+class Tiles(World):
+    observation_space = spaces.Box(0, 255, (7, 7, 3), np.uint8)
+
+    def __init__(self, most):
+        super().__init__()
+        self.most = most
+
+    def observe(self):
+        return np.full((7, 7, 3), self.most, np.uint8)
+
+
+@pytest.mark.parametrize(("most", "kind"), [(10, "mlp"), (200, "cnn"), (0, "cnn")])
+def test_a_small_grid_of_codes_is_not_taken_for_a_picture(most, kind):
+    assert load_config(f"{__name__}:Tiles", {"env.kwargs.most": most}).network.kind == kind
 
 
 def test_an_atari_id_gets_apex():

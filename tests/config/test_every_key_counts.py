@@ -60,6 +60,8 @@ LADDER, BOLTZMANN = {"exploration.kind": "ladder"}, {"exploration.kind": "boltzm
 CNN = {"network": {"kind": "cnn", "convolutions": [[2, 3, 1]]}}
 IMPALA = {"network": {"kind": "impala", "impala_width": 1}, "stop.env_steps": 24}
 PRIORITISED, MUNCHAUSEN = {"replay.prioritised": True}, {"learner.munchausen": True}
+CLIPPED = {"id": "gymnasium.wrappers:ClipReward", "kwargs": {"max_reward": 0}}
+NORMALISED = "gymnasium.wrappers:NormalizeReward"
 
 
 def falling(start, end):
@@ -77,6 +79,10 @@ FLIPS = {
         {},
     ),
     "env.use_action_mask": (False, "weights", {"env.kwargs.masks": True}),
+    "env.scores": ("wrapped", "scores", {"env.wrappers": [CLIPPED]}),
+    "env.conventions": (1, "scores", {"env.wrappers": [NORMALISED], "env.scores": "wrapped"}),
+    "network.standardise_observations": (False, "weights", {}),
+    "network.scale_values": (False, "weights", {}),
     "eval.env_kwargs": ({"limit": 3}, "scores", {}),
     "network.kwargs": ({"width": 5}, "weights", {"network.kind": f"{__name__}:own_network"}),
     "env.frame_stack": (2, "weights", {}),
@@ -111,6 +117,7 @@ FLIPS = {
     "learner.precision": ("bfloat16", "weights", CNN | {"learner.precision": "float32"}),
     "learner.gamma": (0.5, "weights", {}),
     "learner.n_step": (2, "weights", {}),
+    "learner.cut_at_new_rewards": (True, "weights", {"learner.n_step": 2}),
     "learner.batch_size": (4, "weights", {}),
     "learner.learning_rate": (falling(0.05, 0), "weights", {}),
     "learner.adam_epsilon": (0.1, "weights", {}),
@@ -175,6 +182,7 @@ def test_every_key_of_the_algorithm_has_a_case():
     sections = ("env", "exploration", "network", "replay", "learner", "eval")
     keys = {key for key in known_keys() if key.count(".") == 1 and key.split(".")[0] in sections}
     tested_elsewhere = {"replay.memory_gb", "replay.shards", "learner.cuda_graph"}
+    tested_elsewhere |= {"env.omit", "env.own_process"}
     assert keys - tested_elsewhere == FLIPS.keys() - {"seed"}
 
 

@@ -19,6 +19,7 @@ from qfleet_core.networks import QNetwork, get_weights
 from qfleet_core.spec import Spec
 
 ATARI = Spec((84, 84), "uint8", stack=4, actions=6, scale=1 / 255)
+UNSCALED = {"standardise_observations": False, "scale_values": False}
 VECTOR = Spec((3,), "float32", stack=1, actions=2)
 
 
@@ -79,7 +80,7 @@ def test_adaptive_pooling_fixes_the_width_of_impalas_features():
 
 
 def test_images_give_the_same_q_whichever_axis_holds_their_channels():
-    config = NetworkConfig(kind="cnn", convolutions=((4, 3, 1),), hidden=())
+    config = NetworkConfig(kind="cnn", convolutions=((4, 3, 1),), hidden=(), **UNSCALED)
     first = QNetwork(config, Spec((3, 6, 5), "float32", stack=2, actions=2))
     last = QNetwork(config, Spec((6, 5, 3), "uint8", 2, 2, scale=1 / 255, channels_last=True))
     last.load_state_dict(first.state_dict())
@@ -140,7 +141,7 @@ def test_an_actor_in_bfloat16_gives_the_learners_q_values(head):
 
 
 def test_published_weights_do_not_change_as_training_goes_on():
-    network = QNetwork(NetworkConfig(hidden=()), VECTOR).requires_grad_(False)
+    network = QNetwork(NetworkConfig(hidden=(), **UNSCALED), VECTOR).requires_grad_(False)
     weights = get_weights(network, 0)
     network.actions[0].weight.zero_()
     assert weights.flat.all()

@@ -16,7 +16,7 @@ from qfleet_actors.actor import Actor
 from qfleet_core.stacking import FrameStacks
 from qfleet_learner import feed
 
-ENDINGS, PASSENGER, RECALL = PROBLEMS
+ENDINGS, PASSENGER, RECALL, INSTRUMENTS = PROBLEMS
 REAL_RETURNS, REAL_LOAD = packets.n_step_returns, Actor.load
 
 
@@ -33,7 +33,7 @@ def test_the_command_exits_1_and_names_a_time_limit_taken_for_termination(monkey
     result = CliRunner().invoke(app, ["selftest", "--serial"])
     assert result.exit_code == 1
     assert re.search(r"^time limits .* FAILED\ntermination .* ok$", result.stdout, re.MULTILINE)
-    assert "2 of 7 checks failed: time limits, n-step returns." in result.stdout
+    assert "2 of 8 checks failed: time limits, n-step returns." in result.stdout
 
 
 def test_bootstrapping_beyond_termination_is_caught(monkeypatch):
@@ -66,6 +66,12 @@ def test_uncorrected_priorities_are_caught(monkeypatch):
     assert failures(PASSENGER) == {"prioritised sampling"}
 
 
+@pytest.mark.parametrize("key", ["network.standardise_observations", "network.scale_values"])
+def test_learning_that_depends_on_units_is_caught(key):
+    (check,) = check_problem(INSTRUMENTS, {key: False}, serial=True)
+    assert not check.passed
+
+
 def test_stacks_that_forget_the_last_frame_are_caught(monkeypatch):
     real = FrameStacks.push
     monkeypatch.setattr(FrameStacks, "push", lambda self, new, first: real(self, new, first | True))
@@ -84,7 +90,7 @@ def test_actors_that_keep_their_first_weights_are_caught(monkeypatch):
 def test_the_real_pipeline_passes_on_ray(command):
     result = command("selftest")
     assert result.returncode == 0, result.stdout + result.stderr
-    assert result.stdout.count(" ok\n") == 7
+    assert result.stdout.count(" ok\n") == 8
 
 
 @pytest.mark.parametrize(

@@ -20,9 +20,10 @@ SIZE = 32
 CNN = {"kind": "cnn", "convolutions": [[8, 4, 2], [8, 3, 1]], "hidden": [16]}
 IMPALA = {"kind": "impala", "impala_width": 1, "spectral_norm": True, "hidden": [16]}
 MOTION = {"centre_images": True, "frame_differences": True}
+UNSCALED = {"standardise_observations": False, "scale_values": False}
 RECIPES = {
     "dqn": (CNN, {"double": False}),
-    "pong": (CNN | MOTION | {"dueling": True, "layer_norm": True}, {}),
+    "pong": (CNN | MOTION | {"dueling": True, "layer_norm": True} | UNSCALED, {}),
     "btr": (IMPALA | {"noisy": True, "quantiles": 4, "dueling": True}, {"munchausen": True}),
 }
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")

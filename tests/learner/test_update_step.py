@@ -194,7 +194,8 @@ def test_the_spectral_norm_holds_in_the_online_target_and_acting_networks(period
         assert_close(spectral_norms(network), torch.ones(12), atol=0.05, rtol=0)
 
     # The power iteration's vectors moved, and still live in the flat buffer that targets copy.
-    vectors = dict(step.online.named_buffers())
+    vectors = {name: b for name, b in step.online.named_buffers() if "parametrizations" in name}
+    assert len(vectors) == 24
     assert all(not torch.equal(vector, first[name]) for name, vector in vectors.items())
     step.online_flat.zero_()
     assert not any(vector.any() for vector in vectors.values())

@@ -65,7 +65,7 @@ class Crowd:
         plan = plan_with({"actors.count": actors} | (settings or {}))
         placement = Placement(True, Node("a" * 56, {}), 0, 0, 0)
         saver = SimpleNamespace(submit=lambda job: finished(job(None)))
-        self.fleet = fleet.RayFleet(plan, Origin(), placement, saver, lambda _: None)
+        self.fleet = fleet.RayFleet(plan, Origin(), placement, saver, lambda _: None, output=None)
         self.calls_in_rounds = []
         while len(self.shifts) < actors:
             self.advance()

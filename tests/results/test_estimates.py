@@ -4,6 +4,7 @@ from scipy import stats
 
 from qfleet import atari_scores
 from qfleet.estimates import bootstrap_interval, interquartile_mean, mean, mean_interval
+from qfleet_core.config import EnvConfig
 
 
 def test_the_interval_of_a_mean_is_students():
@@ -38,16 +39,17 @@ def test_the_bootstrap_resamples_seeds_and_never_games():
 
 @pytest.mark.parametrize("env_id", ["ALE/MsPacman-v5", "ale_py:MsPacmanNoFrameskip-v4"])
 def test_every_id_of_a_game_finds_its_reference_scores(env_id):
-    reference = atari_scores.reference(env_id, {})
+    reference = atari_scores.reference(EnvConfig(id=env_id))
     assert (reference.random, reference.human) == (307.3, 6951.6)
     assert [reference.normalise(score) for score in (307.3, 6951.6)] == [0, 1]
 
 
 def test_the_reference_says_when_its_protocol_differs():
-    assert "no sticky actions" in atari_scores.reference("ALE/Pong-v5", {}).caveat
-    assert atari_scores.reference("ALE/Pong-v5", {"repeat_action_probability": 0}).caveat is None
+    assert "no sticky actions" in atari_scores.reference(EnvConfig(id="ALE/Pong-v5")).caveat
+    unsticky = EnvConfig(id="ALE/Pong-v5", kwargs={"repeat_action_probability": 0})
+    assert atari_scores.reference(unsticky).caveat is None
 
 
 @pytest.mark.parametrize("env_id", ["ALE/Tetris-v5", "CartPole-v1", "Nowhere-v0", "mine:Pong-v0"])
 def test_only_the_57_games_have_a_reference(env_id):
-    assert atari_scores.reference(env_id, {}) is None
+    assert atari_scores.reference(EnvConfig(id=env_id)) is None

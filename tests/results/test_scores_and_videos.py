@@ -210,7 +210,7 @@ def test_atari_is_filmed_in_colour_at_its_own_size(breakout):
 
 
 def test_the_colour_screen_stays_in_step_through_sticky_actions_resets_and_wrappers():
-    settings = atari_scores.game_settings("ALE/Breakout-v5", {})
+    settings = atari_scores.game_settings(EnvConfig(id="ALE/Breakout-v5"))
     unshrunk = {"img_height": 210, "img_width": 160, "maxpool": False}
     game = make_env(EnvConfig(id="ALE/Breakout-v5", kwargs=unshrunk))
     env = gym.wrappers.TransformAction(game, lambda action: 3 - action, None)

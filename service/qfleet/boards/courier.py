@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 
 from qfleet.boards.board import Board, Command
+from qfleet.env_output import OutputLog
 from qfleet.history import History
 from qfleet.lease import Lease, LeaseLostError
 from qfleet.run_folder import Which
@@ -22,8 +23,14 @@ class Courier:
     """
 
     def __init__(
-        self, board: Board, lease: Lease, say: Callable[[str], None], history: History | None = None
+        self,
+        board: Board,
+        lease: Lease,
+        say: Callable[[str], None],
+        history: History | None = None,
+        output: OutputLog | None = None,
     ) -> None:
+        self._output = output
         self._board, self._lease, self._say, self._history = board, lease, say, history
         self._status: Status | None = None
         self._unrecorded: deque[Status] = deque(maxlen=1000 if history else 0)
@@ -98,3 +105,5 @@ class Courier:
             while self._unrecorded:
                 self._history.add(self._unrecorded.popleft())
             self._history.flush()
+        if self._output:
+            self._output.flush()

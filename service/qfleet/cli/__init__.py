@@ -37,8 +37,9 @@ def main() -> None:
     load_commands()
     atexit.register(leave_the_rest)
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    arguments, sys.argv[1:] = sys.argv[1:], []  # they are not for an environment that reads them
     try:
-        app(prog_name="qfleet")
+        app(arguments, prog_name="qfleet")
     except (BadInputError, TrainingError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(1 if isinstance(error, TrainingError) else 2)

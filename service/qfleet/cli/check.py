@@ -42,14 +42,19 @@ def _findings(checkup: "Checkup") -> Iterator[tuple[str, str]]:
     yield "Environment", checkup.env_id
     for index, leaf in enumerate(spec.leaves):
         kind = f"{leaf.features:,} categories, one-hot" if leaf.states else leaf.dtype
-        if leaf.scale != 1:
+        if leaf.has_units and checkup.standardised:
+            kind += ", standardised"
+        elif leaf.scale != 1:
             kind += f", divided by {1 / leaf.scale:.0f}"
         if checkup.network != "mlp" and leaf in spec.images:
             kind += f", an image with channels {'last' if leaf.channels_last else 'first'}"
         yield "" if index else "Observations", f"{leaf.name} {list(leaf.shape)}: {kind}"
     yield "", f"{spec.frame_bytes:,} bytes a frame, in stacks of {spec.stack}"
-    masks = ', masked by info["action_mask"]' if spec.masked else ""
-    yield "Actions", f"{spec.first_action} to {spec.first_action + spec.actions - 1}{masks}"
+    holder = "observation" if spec.mask_in_observation else "info"
+    masks = f', masked by {holder}["action_mask"]' if spec.masked else ""
+    yield "Actions", f"{spec.action(0)} to {spec.action(spec.actions - 1)}{masks}"
+    if spec.habits.own_process:
+        yield "Instances", "only one at a time" if spec.habits.alone else "a process for each"
     yield "Network", f"{checkup.network}, {checkup.network_bytes // 4:,} weights"
     if files:
         more = f" and {len(files) - _FILES_SHOWN} more" * (len(files) > _FILES_SHOWN)

@@ -17,7 +17,10 @@ def evaluate(
     run: Run,
     policy: Annotated[WhichPolicy, typer.Option(help="Which policy.")] = WhichPolicy.best,
     episodes: Annotated[int | None, typer.Option(help="By default, eval.episodes.")] = None,
-    envs: Annotated[int, typer.Option(help="Episodes played at once.")] = 32,
+    envs: Annotated[
+        int | None,
+        typer.Option(help="Episodes played at once. By default, as many as an actor, up to 32."),
+    ] = None,
     seed: Annotated[int, typer.Option(help="Decides the episodes.")] = 0,
     as_json: Json = False,
     redis: Redis = None,

@@ -32,8 +32,9 @@ def export(
             print(
                 f"  {side:3}  {name:{width}}  {dtype:7}  [{', '.join(map(str, ('batch', *shape)))}]"
             )
+    print(f"Input: {done.observation}")
     print(
-        f"It matched the live policy on {done.observations_checked} random observations: "
+        f"It matched the live policy on {done.observations_checked} random inputs of that form: "
         f"Q-values differed by at most {done.largest_difference:.1e}."
     )
 

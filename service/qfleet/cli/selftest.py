@@ -25,7 +25,7 @@ def selftest(
 
     started = time.monotonic()
     checks: list[Check] = []
-    print("Training on three small problems. This takes up to a minute.", file=sys.stderr)
+    print("Training on four small problems. This takes up to a minute.", file=sys.stderr)
     for check in run_checks(serial, device, address, seed):
         if not checks:
             print(f"{'check':<22}{'learned':>8}{'exact':>8}{'error':>8}{'allowed':>9}  result")

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from qfleet.checkpoints import Checkpoints, Manifest
+from qfleet.env_output import OutputLog
 from qfleet.fleet import Origin, Report, Restart, Restored, RoleLostError, Snapshot
 from qfleet.on_ray import transfers
 from qfleet.on_ray.capacity import Capacity
@@ -53,10 +54,11 @@ class RayFleet:
         placement: Placement,
         saver: Saver,
         say: Callable[[str], None],
+        output: OutputLog,
     ) -> None:
         self._plan, self._config, self._origin = plan, plan.config, origin
         self._saver, self._say = saver, say
-        self._roster = Roster(placement, plan.config.supervision)
+        self._roster = Roster(placement, plan.config.supervision, output)
         self._capacity = Capacity(plan, placement, say)
         self._capacity.ask(plan.config.actors.first_count)
         self._code = UserCode.of(plan)
@@ -124,6 +126,8 @@ class RayFleet:
     def evaluate(self, weights: Weights, number: int) -> None:
         self._task, self._task_is_with = (weights, number), None
         self._roster.excused.discard("evaluator")
+        for actor in self._roster.of("actor") if self._plan.spec.habits.alone else ():
+            self._roster.dismiss(actor)
 
     def scale(self, actors: int) -> None:
         self._capacity.check(actors)
@@ -175,7 +179,10 @@ class RayFleet:
     def _fill_places(self) -> bool:
         """Says whether more actors are to be launched at once."""
         roster, plan, wanted = self._roster, self._plan, self._capacity.wanted
-        if ("evaluator", 0) not in roster.members and (self._task or not self._halted):
+        if plan.spec.habits.alone and roster.is_seeing_off:
+            return False  # the only instance is still open
+        standing_by = plan.evaluates_in_training and not self._halted
+        if ("evaluator", 0) not in roster.members and (self._task or standing_by):
             roster.launch("evaluator", 0, EvaluatorShell, plan, self._code)
         if ("learner", 0) not in roster.members:
             roster.launch("learner", 0, LearnerShell, plan, self._code)

@@ -17,7 +17,9 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from qfleet import machine
+from qfleet.env_output import OutputLog
 from qfleet.on_ray.placement import Placement, live_nodes
+from qfleet.on_ray.shells import Spoken
 from qfleet.on_ray.transfers import plain
 from qfleet.status import Process, Role
 from qfleet_core.config import SupervisionConfig
@@ -83,8 +85,8 @@ class Roster:
     goes through them all.
     """
 
-    def __init__(self, placement: Placement, config: SupervisionConfig) -> None:
-        self._placement, self._config = placement, config
+    def __init__(self, placement: Placement, config: SupervisionConfig, output: OutputLog) -> None:
+        self._placement, self._config, self._output = placement, config, output
         self.members: dict[tuple[Role, int], Member] = {}
         self.excused: set[Role] = set()
         """Roles whose failures no longer end the run."""
@@ -108,6 +110,11 @@ class Roster:
 
     def count(self, role: Role) -> int:
         return len(self._by_role[role])
+
+    @property
+    def is_seeing_off(self) -> bool:
+        """Whether any member is still closing its environments."""
+        return bool(self._leaving)
 
     def free_indices(self, role: Role) -> Iterator[int]:
         return itertools.filterfalse(self._by_role[role].__contains__, itertools.count())
@@ -159,6 +166,8 @@ class Roster:
                 self._see_off([member])
             elif call is member.call and member in self:
                 yield from self._hear(member, call)
+            elif not call.exception():  # the last shift of one that is leaving
+                self._unwrapped(member, call.result())
         if time.monotonic() - self._roll_called_at > _ROLL_CALL_SECONDS:
             yield from self._roll_call()
 
@@ -213,7 +222,15 @@ class Roster:
     def _see_off(self, members: Collection[Member]) -> None:
         self._leaving.difference_update(members)
         for member in members:
+            if member.call and member.call.done() and not member.call.exception():
+                self._unwrapped(member, member.call.result())
             ray.kill(member.handle)
+
+    def _unwrapped(self, member: Member, result: object) -> object:
+        if not isinstance(result, Spoken):
+            return result
+        self._output.add(str(member), result.printed)
+        return result.result
 
     def _has_lost_node(self, member: Member) -> bool:
         """Asks Ray once for a lost node, however many members it held."""
@@ -232,7 +249,7 @@ class Roster:
 
     def _result(self, member: Member, call: futures.Future[Any]) -> object:
         try:
-            return call.result()
+            return self._unwrapped(member, call.result())
         except RayTaskError as error:
             if isinstance(error.cause, TrainingError) and member.role not in self.excused:
                 raise error.cause from None

@@ -3,8 +3,9 @@
 import logging
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -29,7 +30,8 @@ _QUIET = {
 }
 _RUNTIME_ENV_VARIABLES = ("RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_RUNTIME_ENV_HOOK")
 """By these a surrounding cluster would ask for a runtime environment, which needs Ray's agent."""
-
+_LONGEST_TEMP_BYTES = 36
+"""A socket's path has at most 107 bytes, and Ray adds up to 70 for its session and the name."""
 
 PRIVATE = "qfleet_private"
 """A resource that marks a Ray as qfleet's own, on which roles need not reserve cores."""
@@ -47,6 +49,14 @@ def _init(**options: Any) -> None:
         ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
 
 
+def _short_temp_folder() -> AbstractContextManager[str | None]:
+    """None for Ray's usual place, unless the paths of its sockets would be too long there."""
+    usual = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or ""
+    if len(os.fsencode(usual)) <= _LONGEST_TEMP_BYTES:
+        return nullcontext()
+    return tempfile.TemporaryDirectory(prefix="qfleet-", dir="/tmp", ignore_cleanup_errors=True)
+
+
 @contextmanager
 def private_ray(cores: int, object_store_bytes: int) -> Iterator[None]:
     """A Ray that listens on loopback only, contacts nothing, and ends with the block."""
@@ -59,6 +69,7 @@ def private_ray(cores: int, object_store_bytes: int) -> Iterator[None]:
         for name in _RUNTIME_ENV_VARIABLES:
             os.environ.pop(name, None)
         with (
+            _short_temp_folder() as temp_folder,
             janitor(str(Path(ray.__file__).parent)),
             # Ray read these switches when it was first imported, which may have been earlier.
             mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
@@ -74,6 +85,7 @@ def private_ray(cores: int, object_store_bytes: int) -> Iterator[None]:
                     object_store_memory=object_store_bytes,
                     include_dashboard=False,
                     resources={PRIVATE: 1},
+                    _temp_dir=temp_folder,
                     _system_config={"enable_metrics_collection": False},
                 )
                 yield

@@ -4,6 +4,9 @@ Each works in shifts: a call does a fraction of a second's work and returns a re
 needs a thread, every report is a heartbeat, and stopping is not calling again.
 """
 
+import ctypes
+import os
+import sys
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -16,8 +19,8 @@ from qfleet.on_ray.lending import Lender
 from qfleet.on_ray.replay_shell import Grant, Published, Receipt
 from qfleet.on_ray.user_code import UserCode
 from qfleet.preflight import Plan
+from qfleet_actors.spool import Spool
 from qfleet_core.records import (
-    ActorReport,
     Draw,
     Evaluation,
     LearnerReport,
@@ -60,6 +63,27 @@ def _rest_until(deadline: float) -> None:
     time.sleep(max(0.0, deadline - time.monotonic()))
 
 
+class Spoken(NamedTuple):
+    """A call's result, with what the environments have printed."""
+
+    result: object
+    printed: str
+
+
+class _Listener:
+    """Takes over this process's standard output and error, which Ray would keep to itself."""
+
+    def __init__(self) -> None:
+        self._spool, self._libc = Spool(), ctypes.CDLL(None)
+        for descriptor in (1, 2):
+            os.dup2(self._spool.file.fileno(), descriptor)
+
+    def __call__(self, result: object = None) -> Spoken:
+        sys.stdout.flush()
+        self._libc.fflush(None)
+        return Spoken(result, self._spool.take())
+
+
 class ActorOrders(NamedTuple):
     seconds: float
     shards: list[Any]
@@ -78,7 +102,8 @@ class ActorShell:
             from qfleet_actors.actor import Actor
 
         _use_threads(plan.config.actors.threads)
-        self._actor, self._index = Actor(plan.config, plan.spec, index, life), index
+        self._heard, stuck_seconds = _Listener(), plan.config.supervision.stuck_seconds
+        self._actor, self._index = Actor(plan.config, plan.spec, index, life, stuck_seconds), index
         self._shards: list[Any] = []
         self._loaded: bytes | None = None
         """The id of the weights in use. Their reference would keep them in the object store."""
@@ -86,7 +111,7 @@ class ActorShell:
         self._sent: Packet | None = None
         self._receipt: Any = None
 
-    def work(self, orders: ActorOrders) -> ActorReport:
+    def work(self, orders: ActorOrders) -> Spoken:
         deadline, explorer = time.monotonic() + orders.seconds, self._actor.explorer
         explorer.place(orders.rank, orders.actors)
         explorer.env_steps = max(explorer.env_steps, orders.env_steps)
@@ -104,10 +129,11 @@ class ActorShell:
                     self._exchange(self._unsent)
         except _PeerLostError:
             _rest_until(deadline)
-        return self._actor.report()
+        return self._heard(self._actor.report())
 
-    def close(self) -> None:
+    def close(self) -> Spoken:
         self._actor.close()
+        return self._heard()
 
     def _exchange(self, packet: Packet) -> None:
         call, self._receipt = self._receipt, None
@@ -211,11 +237,12 @@ class EvaluatorShell:
             from qfleet_actors.evaluator import Evaluator
 
         _use_threads(1)
-        self._seed = plan.config.seed
-        self._evaluator = Evaluator(plan.policy_info(), device=plan.config.actors.device)
+        self._heard, self._seed = _Listener(), plan.config.seed
+        device, stuck_seconds = plan.config.actors.device, plan.config.supervision.stuck_seconds
+        self._evaluator = Evaluator(plan.policy_info(), device=device, stuck_seconds=stuck_seconds)
         self._steps: Iterator[Evaluation | None] = iter(())
 
-    def work(self, seconds: float, task: tuple[Weights, int] | None) -> Evaluation | None:
+    def work(self, seconds: float, task: tuple[Weights, int] | None) -> Spoken:
         """Starts `task`, or without one goes on with the last."""
         deadline = time.monotonic() + seconds
         if task:
@@ -224,8 +251,9 @@ class EvaluatorShell:
             self._steps = self._evaluator.steps(weights, self._seed, stream, number)
         for result in self._steps:
             if result or time.monotonic() >= deadline:
-                return result
-        return None
+                return self._heard(result)
+        return self._heard()
 
-    def close(self) -> None:
+    def close(self) -> Spoken:
         self._evaluator.close()
+        return self._heard()

@@ -8,6 +8,8 @@ exploration:
   epsilon: {start: 1.0, end: 0.01, env_steps: 1_000_000}
 network:
   kind: cnn
+  standardise_observations: false
+  scale_values: false
   hidden: [512]
 replay:
   capacity: 1_000_000

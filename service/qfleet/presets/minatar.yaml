@@ -8,6 +8,8 @@ exploration:
   epsilon: {start: 1.0, end: 0.01, env_steps: 100_000}
 network:
   kind: cnn
+  standardise_observations: false
+  scale_values: false
   convolutions: [[16, 3, 1]]
   hidden: [128]
   layer_norm: true

@@ -8,6 +8,8 @@ exploration:
   epsilon: {start: 1.0, end: 0.01, env_steps: 30_000}
 network:
   kind: cnn
+  standardise_observations: false
+  scale_values: false
   convolutions: [[32, 6, 3], [32, 3, 2]]
   centre_images: true
   frame_differences: true

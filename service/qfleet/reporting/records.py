@@ -80,7 +80,7 @@ def _read(folder: RunFolder) -> Record:
     if config is None:
         return Record(str(folder), status, None, series, None)
     played = config.env.with_kwargs(config.eval.env_kwargs)
-    reference = atari_scores.reference(played.id, played.kwargs)
+    reference = atari_scores.reference(played)
     return Record(str(folder), status, _settings(config), series, reference)
 
 

@@ -76,7 +76,7 @@ def check_problem(problem: Problem, overrides: Tree, serial: bool) -> list[Check
 
     checks = []
     for name, (part, tolerance) in problem.parts.items():
-        found, wanted = learned[part].ravel(), exact[part].ravel()
+        found, wanted = learned[part].ravel() / problem.unit, exact[part].ravel() / problem.unit
         worst = abs(found - wanted).argmax()
         checks.append(Check(name, float(found[worst]), float(wanted[worst]), tolerance))
     if problem.greedy_score is not None:

@@ -14,6 +14,7 @@ from qfleet_core.spec import Array
 
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 _CUES = 4
+_MILLIONTH = 1e-6
 
 
 def _goes(state: int, reward: float = 0.0) -> list[Outcome]:
@@ -87,6 +88,25 @@ class Recall(TableWorld):
         return [self.observe(each) for each in range(state % _CUES, state + 1, _CUES)]
 
 
+class Instruments(TableWorld):
+    """A ring of three states, whose rewards are millionths and whose gauges lie far from zero.
+
+    Only the last gauge, which moves by thousandths, tells the first two states apart.
+    """
+
+    def __init__(self) -> None:
+        table = [
+            [_goes(1, _MILLIONTH), _ends(0, 2 * _MILLIONTH)],
+            [_goes(2, -_MILLIONTH), _goes(0)],
+            [_ends(2, 4 * _MILLIONTH), _goes(0, _MILLIONTH)],
+        ]
+        super().__init__(table, starts=range(3))
+        self.observation_space = spaces.Box(-np.inf, np.inf, (3,))
+
+    def observe(self, state: int) -> Array:
+        return np.array([3e9, -1e7 + 1e5 * (state == 2), 50 + 1e-3 * state], np.float32)
+
+
 @dataclass(frozen=True)
 class Problem:
     world: Callable[[], TableWorld]
@@ -95,6 +115,8 @@ class Problem:
     """For each check, the states whose Q-values it compares, and the error that it allows."""
     greedy_score: float | None = None
     """What the actors score at the end, if the learner's weights have reached them."""
+    unit: float = 1.0
+    """Values are compared, and shown, as multiples of this."""
 
     @property
     def env_id(self) -> str:
@@ -147,6 +169,7 @@ PROBLEMS = (
         {"stacked pixels": (range(2 * _CUES), 0.1)},
         greedy_score=1.0,
     ),
+    Problem(Instruments, {}, {"extreme units": (range(3), 0.1)}, unit=_MILLIONTH),
 )
 
 for _problem in PROBLEMS:
