@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from gymnasium import spaces
 
 from worlds import World
 
@@ -61,6 +62,39 @@ class OnceAProcess(World):
         if OnceAProcess.started:
             raise RuntimeError("the engine cannot be restarted")
         OnceAProcess.started = True
+
+
+class Singleton(OneAtATime):
+    """A second instance ends the process, as compiled code does."""
+
+    def __init__(self):
+        if CLOCK["open"]:
+            os._exit(134)
+        super().__init__()
+
+
+class Maze(World):
+    """Each episode shows new walls, which no seed decides."""
+
+    observation_space = spaces.MultiBinary(200)
+
+    def __init__(self):
+        super().__init__(limit=100)
+
+    def begin(self):
+        self.walls = np.random.default_rng().random(200) < np.linspace(0, 1, 200)
+
+    def observe(self):
+        return self.walls
+
+
+class Diarist(World):
+    """Writes to a file that it never closes."""
+
+    def __init__(self):
+        super().__init__()
+        self.diary = Path("diary").open("w")  # noqa: SIM115
+        self.diary.write("dear diary")
 
 
 class Server(World):

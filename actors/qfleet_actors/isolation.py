@@ -22,7 +22,7 @@ from qfleet_core.errors import BadInputError
 from qfleet_core.imports import explain
 from qfleet_core.seeds import seed_globals
 
-_CLOSING_SECONDS = 3.0
+_CLOSING_SECONDS = 10.0
 _START_PATIENCE = 5
 """Making the environment may take this many times as long as any other call."""
 _INFO_IN_USE = ("action_mask", "lives", "frame_number")
@@ -104,7 +104,9 @@ class IsolatedEnv(gym.Env[Any, Any]):
 
     def hang_up(self) -> None:
         """Lets the environment begin to close."""
-        self.connection.close()
+        if not self.connection.closed:
+            self.connection.close()
+            self._begun_at = time.monotonic()
 
     def close(self) -> None:
         if self._spool.file.closed:
@@ -113,7 +115,7 @@ class IsolatedEnv(gym.Env[Any, Any]):
         assert self._process.stdin is not None
         self._process.stdin.close()
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_CLOSING_SECONDS)
+            self._process.wait(max(0.0, self._begun_at + _CLOSING_SECONDS - time.monotonic()))
         with suppress(OSError):  # with whatever the simulator has started
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
@@ -221,8 +223,5 @@ def serve() -> None:
             except (Exception, SystemExit) as error:
                 reply = cloudpickle.dumps(SimulatorError(explain(error)))
             connection.send_bytes(reply)
-    try:
-        if host.env:
-            host.env.close()
-    finally:
-        os.killpg(0, signal.SIGKILL)
+    if host.env:
+        host.env.close()

@@ -14,7 +14,7 @@ from qfleet_actors.envs import find_env, needs_process, open_env, staying_put
 from qfleet_actors.players import EnvFaultError, begin_episode
 from qfleet_actors.sharing import RandomPlay
 from qfleet_actors.spaces import describe
-from qfleet_actors.wrapping import Env, is_normalised
+from qfleet_actors.wrapping import Env, idle_normalisers
 from qfleet_core import chunks
 from qfleet_core.config import EnvConfig
 from qfleet_core.encoding import MisfitError, pick
@@ -34,8 +34,8 @@ class Probe:
     chunk_bytes: int
     """The size of one chunk of random play, compressed."""
     has_lives: bool
-    asks_for_standardising: bool
-    """It has Gymnasium's NormalizeObservation, whose work is left to the network."""
+    left_to_network: list[str]
+    """The names of Gymnasium's normalisers that it has, and that have been set to do nothing."""
 
 
 def find_spec(env: Env, config: EnvConfig) -> Spec:
@@ -57,7 +57,7 @@ def is_grid_of_codes(env: Env, env_id: str, leaf: Leaf) -> bool:
 
 
 @keeping_globals()
-def probe(config: EnvConfig, chunk_frames: int) -> Probe:
+def probe(config: EnvConfig, chunk_frames: int, serial: bool = False) -> Probe:
     """Plays one chunk at random, and then tries whether instances can share a process."""
     ports = sharing.listening_ports(config)
     with staying_put(config.id), open_env(config) as env, _contract(config.id):
@@ -83,8 +83,11 @@ def probe(config: EnvConfig, chunk_frames: int) -> Probe:
             global_generators=global_states() != untouched,
             frames_per_step=round(float(np.mean(skips))) if skips else 1,
         )
-        holds_port, normalised = bool(sharing.listening_ports(config) - ports), is_normalised(env)
-    own_process, alone = sharing.needs(config, spec, slow, holds_port)
+        holds_port, normalised = (
+            bool(sharing.listening_ports(config) - ports),
+            idle_normalisers(env),
+        )
+    own_process, alone = sharing.needs(config, spec, slow, holds_port, serial)
     habits = replace(habits, own_process=own_process or needs_process(config), alone=alone)
     return Probe(replace(spec, habits=habits), len(chunks.compress(frames)), has_lives, normalised)
 

@@ -3,10 +3,13 @@
 A seeded instance plays alone, and then again while a second one plays between its steps.
 """
 
+import faulthandler
+import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
@@ -18,11 +21,14 @@ from qfleet_actors.players import Player
 from qfleet_actors.wrapping import Env
 from qfleet_core.config import EnvConfig
 from qfleet_core.encoding import forbidden
+from qfleet_core.imports import imported_here
 from qfleet_core.seeds import seed_globals
 from qfleet_core.spec import Array, Spec
 
 _STEPS, _LEAST_STEPS, _PLAY_SECONDS = 32, 6, 0.2
+_CONFIRMATIONS = 12
 _OTHER_SEED = 1000
+_REHEARSAL_SECONDS = 1.0
 _SLOW_START_SECONDS = 1.0
 _BLOCKED_SECONDS = 10.0
 """A second instance is taken to be waiting for the first's lock after this, and five starts."""
@@ -45,15 +51,22 @@ class RandomPlay:
         return self.player.step(int(epsilon_greedy(q, 1.0, self._rng, barred)[0]))
 
 
-def needs(config: EnvConfig, spec: Spec, slow: bool, holds_port: bool) -> tuple[bool, bool]:
+def needs(
+    config: EnvConfig, spec: Spec, slow: bool, holds_port: bool, serial: bool
+) -> tuple[bool, bool]:
     """Whether each instance needs a process, and whether even then there can be only one."""
     if not _is_in_doubt(config):
         return False, False
-    apart = slow or needs_process(config) or _trouble(config, spec, _STEPS) is not None
+    # A script may have set things in the module, which a new process would not have. Speed alone
+    # is no reason to lose those in a run that was asked to stay in this process.
+    hurries = not serial or config.id.rpartition(":")[0] in imported_here
+    steps, apart = 0 if slow and hurries else _STEPS, needs_process(config) or (slow and hurries)
+    if not apart:
+        trouble = _trouble(config, spec, steps)
+        apart = trouble == "clash" or (trouble == "slow start" and hurries)
     if not (apart or holds_port):
         return False, False
-    isolated = config.model_copy(update={"own_process": True})
-    alone = _trouble(isolated, spec, 0 if slow else _STEPS) == "clash"
+    alone = _trouble(config.model_copy(update={"own_process": True}), spec, steps) == "clash"
     return apart or alone, alone
 
 
@@ -83,11 +96,19 @@ def _trouble(config: EnvConfig, spec: Spec, steps: int) -> str | None:
         first = playing(open_env(config))
         start_seconds = time.monotonic() - started
         alone = _trace(first, steps, seconds=_PLAY_SECONDS)
+        patience = 5 * (time.monotonic() - started)
+
+        def join() -> RandomPlay:
+            second = playing(make_env(config, seed=1))
+            second.reset(_OTHER_SEED)
+            return second
+
+        if not needs_process(config) and _is_fatal(join, _REHEARSAL_SECONDS + patience):
+            return "clash"
         again = _trace(first, len(alone)) if steps else alone
         try:
-            with _limited_to(_BLOCKED_SECONDS + 5 * (time.monotonic() - started)):
-                second = playing(make_env(config, seed=1))
-                second.reset(_OTHER_SEED)
+            with _limited_to(_BLOCKED_SECONDS + patience):
+                second = join()
             if steps and _is_disturbed(first, second, alone, again):
                 return "clash"
         except (Exception, SystemExit):
@@ -96,12 +117,43 @@ def _trouble(config: EnvConfig, spec: Spec, steps: int) -> str | None:
 
 
 def _is_disturbed(first: RandomPlay, second: RandomPlay, alone: Array, again: Array) -> bool:
-    """Shared state changes a number in the same way each time. Unseeded noise does not."""
-    beside = _trace(first, len(alone), second)
-    changed = (alone == again).all(0) & (beside != alone).any(0)
-    if not changed.any():
-        return False
-    return bool((changed & (_trace(first, len(alone), second) == beside).all(0)).any())
+    """Shared state changes a number in the same way every time. Unseeded chance does not."""
+    beside, repeats = _trace(first, len(alone), second), (alone == again).all(0)
+    changed = repeats & (beside != alone).any(0)
+    for _ in range(_CONFIRMATIONS):
+        if changed.any():
+            changed &= (_trace(first, len(alone), second) == beside).all(0)
+        if changed.any() and not repeats.all():  # what repeated may have done so by chance
+            changed &= (_trace(first, len(alone)) == alone).all(0)
+    return bool(changed.any())
+
+
+def _is_fatal(join: Callable[[], RandomPlay], seconds: float) -> bool:
+    """Whether a second instance ends its process, as compiled code may. A fork finds that out.
+
+    A fork may hang for reasons of its own, so only a death counts.
+    """
+
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        pid = os.fork()
+    if pid == 0:
+        try:
+            os.setsid()
+            faulthandler.disable()
+            for descriptor in (1, 2):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+            join().player.env.close()
+        finally:
+            os._exit(0)
+    fork, code = psutil.Process(pid), None
+    try:
+        with suppress(psutil.TimeoutExpired):
+            code = fork.wait(seconds)
+    finally:
+        with suppress(OSError):  # with whatever it has started
+            os.killpg(pid, signal.SIGKILL)
+        fork.wait(seconds)
+    return bool(code)
 
 
 def _trace(

@@ -36,7 +36,8 @@ def describe(env: Env, config: EnvConfig, masked: bool = False) -> Spec:
         raise BadInputError(f"env.id={config.id} has empty observations: {env.observation_space}.")
     if len({leaf.name for leaf in leaves}) < len(leaves):
         raise BadInputError(f"env.id={config.id} has Dict keys that read alike. Remove their dots.")
-    inside = ("action_mask",) in parts and config.use_action_mask and config.conventions > 1
+    inside = any(path[:1] == ("action_mask",) for path in parts)
+    inside = inside and config.use_action_mask and config.conventions > 1
     spec = Spec.of(leaves, config.frame_stack, actions, first_action, masked or inside)
     return replace(spec, mask_in_observation=inside, combinations=combinations)
 

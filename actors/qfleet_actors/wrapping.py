@@ -59,7 +59,9 @@ def layers(env: Env) -> Iterator[Layer]:
 
 
 def score_taker(env: Env) -> Callable[[], float | None] | None:
-    return next((e.take_score for e in (env, *layers(env)) if hasattr(e, "take_score")), None)
+    return next(
+        (e.take_score for e in (*layers(env), env.unwrapped) if hasattr(e, "take_score")), None
+    )
 
 
 def wrapped(env: Env, config: EnvConfig) -> Env:
@@ -70,7 +72,7 @@ def wrapped(env: Env, config: EnvConfig) -> Env:
         for wrapper in config.wrappers:
             env = _wrapped(env, wrapper, config)
         if config.conventions > 1:
-            _take_over_normalising(env)
+            _take_over_normalising(env, config.clip_rewards)
     except BaseException:
         env.close()
         raise
@@ -102,7 +104,7 @@ def _wrapped(env: Env, wrapper: WrapperConfig, config: EnvConfig) -> Env:
     return outer
 
 
-def _take_over_normalising(env: Env) -> None:
+def _take_over_normalising(env: Env, clips_rewards: bool) -> None:
     """Gymnasium's normalisers keep statistics in each instance, which no saved policy would have.
 
     They are set to change nothing, and the network does their work. One that the user has frozen
@@ -121,8 +123,8 @@ def _take_over_normalising(env: Env) -> None:
                     "put it last."
                 )
             layer.epsilon, layer.obs_rms.mean[...], layer.obs_rms.var[...] = 0.0, 0, 1
-        # A wrapper that expects normalised rewards must get them. The score is safe beneath.
-        expected = any(isinstance(each, gym.RewardWrapper) for each in outside)
+        # Whatever expects normalised rewards must get them. The score is safe beneath.
+        expected = clips_rewards or any(isinstance(each, gym.RewardWrapper) for each in outside)
         if (
             isinstance(layer, wrappers.NormalizeReward)
             and layer.update_running_mean
@@ -136,6 +138,7 @@ def _reads_values(layer: Layer) -> bool:
     return isinstance(layer, gym.ObservationWrapper) and not isinstance(layer, _REARRANGING)
 
 
-def is_normalised(env: Env) -> bool:
-    """Whether the user asked for NormalizeObservation, and has left its work to the network."""
-    return any(isinstance(e, wrappers.NormalizeObservation) and not e.epsilon for e in layers(env))
+def idle_normalisers(env: Env) -> list[str]:
+    kinds = (wrappers.NormalizeObservation, wrappers.NormalizeReward)
+    idle = [layer for layer in layers(env) if isinstance(layer, kinds) and not layer.epsilon]
+    return [kind.__name__ for kind in kinds if any(isinstance(layer, kind) for layer in idle)]

@@ -9,7 +9,6 @@ from qfleet_core.spec import Array, Leaf, Spec
 
 _FEW_STATES = 16
 """Up to this many are checked several times quicker without NumPy."""
-_MASK = Leaf(("action_mask",), (), "uint8")
 
 
 class MisfitError(BadInputError):
@@ -97,15 +96,18 @@ class Encoder:
             )
 
 
-def mask_in(observation: Any) -> Array:
-    return pick(observation, _MASK).ravel()
+def mask_in(observation: Any) -> Any:
+    try:
+        return observation["action_mask"]
+    except (LookupError, TypeError):
+        raise MisfitError("observation.action_mask is missing") from None
 
 
 def barred_by(mask: Any, spec: Spec) -> Array:
     """True for each action that `mask` forbids. -> [actions]"""
     parts = spec.combinations
     in_pieces = parts and isinstance(mask, tuple | list) and len(mask)
-    values = np.hstack(mask) if in_pieces else np.asarray(mask)
+    values = np.hstack(mask) if in_pieces else np.ravel(mask)
     if values.shape == (spec.mask_size,) and values.dtype.kind in "fiub":
         barred: Array = np.logical_not(values)
         if values.dtype.kind == "b" or np.count_nonzero(values == 1) == np.count_nonzero(values):

@@ -1,11 +1,15 @@
 """Finding what a config names as `module:name`."""
 
 import importlib
+import sys
 import traceback
 from types import ModuleType
 from typing import Any
 
 from qfleet_core.errors import BadInputError, did_you_mean
+
+imported_here: set[str] = set()
+"""The modules that qfleet was the first to import, so that no script has changed them."""
 
 
 def explain(error: BaseException) -> str:
@@ -19,6 +23,8 @@ def explain(error: BaseException) -> str:
 
 def import_module(module: str, setting: str) -> ModuleType:
     """Errors begin with `setting`, such as env.id=maze:Maze-v0."""
+    if module not in sys.modules:
+        imported_here.add(module)
     try:
         return importlib.import_module(module)
     except (Exception, SystemExit) as error:

@@ -33,7 +33,9 @@ class OwnNetwork(nn.Module):
         self.readers = Readers(spec, spec.leaves, config)
         make = import_callable(config.kind, "network.kind")
         shapes = self._arranged([reader.shape for reader in self.readers.each])
-        self.own = kwargs.call(partial(make, shapes, spec.actions), config.kwargs, set())
+        self.own = kwargs.call(
+            partial(make, shapes, spec.actions), config.kwargs, kwargs.tuple_parameters(make)
+        )
         self.value_scale = ValueScale() if config.scale_values else None
         if not isinstance(self.own, nn.Module):
             raise BadInputError(

@@ -5,9 +5,8 @@ the weights: to every actor, into each policy and checkpoint, and into an export
 import torch
 from torch import Tensor, nn
 
-UNKNOWN_SCALE = 1e-30
-"""The scale of something that has not varied yet. Any larger guess would assume units."""
-
+_LEAST_SCALE = 1e-30
+"""The scale of a feature that has not varied yet. Any larger guess would assume units."""
 _MEMORY_BATCHES = 4096
 """Statistics weigh all batches alike up to this many, and then forget the oldest."""
 _SEEN_LIMIT, _UNSEEN_LIMIT = 5.0, 10.0
@@ -35,7 +34,7 @@ class Moments(nn.Module):
         shift = mean - self.mean
         earlier = self.scale.double().square() + share * shift.square()
         scale = torch.lerp(earlier, variance, share).sqrt()
-        self.scale.copy_(scale.maximum(least_scale).clamp_min(UNKNOWN_SCALE))
+        self.scale.copy_(scale.maximum(least_scale).clamp_min(_LEAST_SCALE))
         self.mean.copy_(self.mean + share * shift)
         self.batches.add_(batches).clamp_max_(_MEMORY_BATCHES)
 

@@ -48,6 +48,7 @@ class Learner:
         self._witness = blank_stacks(spec, 1).to(device)
         self._sums, self._summed = np.zeros(4), 0
         self._busy_seconds, self._gpu = 0.0, GpuMeter(device)
+        self._knows_rewards = False
         self.method: str | None = None
         """How updates are computed, once `prepare` has settled that."""
 
@@ -151,9 +152,13 @@ class Learner:
         rewards = np.concatenate([part.transitions["reward"] for part in draw.parts])
         batches = len(rewards) // len(first.actions)
         online.readers.observe(first.observations, batches)
-        if online.value_scale:
-            online.value_scale.observe(upload(rewards, torch.float32, self._device), batches)
-        if step.updates == 0:  # or the first targets would be in no units at all
+        units_are_new = step.updates == 0
+        if values := online.value_scale:
+            self._knows_rewards = self._knows_rewards or bool(values.batches)
+            if self._knows_rewards or rewards.any():  # zeros alone have no units
+                values.observe(upload(rewards, torch.float32, self._device), batches)
+                units_are_new |= not self._knows_rewards
+        if units_are_new:  # or targets would stay in other units until the target next moved
             step.target_flat.copy_(step.online_flat)
 
     def _train(self, draw: Draw, batches: Iterator[Batch]) -> Iterator[Result]:

@@ -22,6 +22,7 @@ _REFERENCE_PROTOCOL = {
     "max_num_frames_per_episode": (108_000, "a cap of 108,000 frames"),
     "noop_max": (30, "up to 30 no-ops at the start"),
 }
+_ONE_LIFE_BY_DEFAULT = (":AtariWrapper", ":EpisodicLifeEnv")
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,23 @@ def is_native(env: EnvConfig) -> bool:
     return atari.is_atari(registration) and atari.is_native(registration, env)
 
 
+def ends_at_a_lost_life(env: EnvConfig) -> bool:
+    """Whether one of the usual wrappers makes each life an episode."""
+    return any(
+        wrapper.kwargs.get("terminal_on_life_loss", wrapper.id.endswith(_ONE_LIFE_BY_DEFAULT))
+        for wrapper in env.wrappers
+    )
+
+
 def reference(env: EnvConfig) -> Reference | None:
-    """None for anything but the 57 games, in their default mode and difficulty."""
+    """None for anything but whole games of the 57, in their default mode and difficulty."""
     settings = game_settings(env)
-    if settings is None or settings.get("mode") or settings.get("difficulty"):
+    if (
+        settings is None
+        or settings.get("mode")
+        or settings.get("difficulty")
+        or ends_at_a_lost_life(env)
+    ):
         return None
     table = (files("qfleet") / "atari57_scores.csv").read_text(encoding="utf-8")
     for row in csv.DictReader(table.splitlines()):

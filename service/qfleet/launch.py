@@ -30,7 +30,7 @@ class Launcher:
         self._joins = not serial and (address is not None or session.caller_has_ray())
 
     def plan(self, config: Config) -> Plan:
-        found = preflight.check_env(config)
+        found = preflight.check_env(config, self._serial)
         if not self._joins:
             return preflight.plan_local(config, found, self._serial)
         self._stack.enter_context(session.joined_ray(self._address))

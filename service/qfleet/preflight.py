@@ -5,12 +5,16 @@ from dataclasses import dataclass, field, replace
 from qfleet import budget, machine, trust
 from qfleet_actors.envs import open_env, staying_put
 from qfleet_actors.probe import Probe, find_spec, probe
-from qfleet_core.config import Config, EnvConfig
+from qfleet_core.config import Config, EnvConfig, StopConfig
 from qfleet_core.errors import BadInputError
 from qfleet_core.saved_policy import PolicyInfo, Provenance
 from qfleet_core.spec import Spec
 
 _MOST_EVALUATION_ENVS = 32
+_NORMALISER_KEYS = {
+    "NormalizeObservation": "standardise_observations",
+    "NormalizeReward": "scale_values",
+}
 
 
 @dataclass(frozen=True)
@@ -63,14 +67,15 @@ class Plan:
         return replace(self, code=trust.sealed(self.policy_info()).code)
 
 
-def check_env(config: Config) -> Probe:
+def check_env(config: Config, serial: bool = False) -> Probe:
     """Plays a few steps, and checks the config against what they show."""
-    found = probe(config.env, config.chunk_frames)
-    if found.asks_for_standardising and not config.network.standardise_observations:
-        raise BadInputError(
-            "qfleet does the work of NormalizeObservation in the network, so that every actor and "
-            "policy has the same statistics. Set network.standardise_observations=true."
-        )
+    found = probe(config.env, config.chunk_frames, serial)
+    for wrapper in found.left_to_network:
+        if not getattr(config.network, key := _NORMALISER_KEYS[wrapper]):
+            raise BadInputError(
+                f"qfleet does the work of {wrapper} in the network, so that every actor and "
+                f"policy has the same statistics. Set network.{key}=true."
+            )
     if config.env.life_loss_ends_return and not found.has_lives:
         raise BadInputError(
             f'env.life_loss_ends_return=true needs info["lives"], which {config.env.id} lacks.'
@@ -89,6 +94,11 @@ def _fitted(config: Config, found: Probe) -> Config:
         raise BadInputError(
             f"Only one instance of {config.env.id} can exist at a time, even in two processes. "
             "Set actors.count=1, or give each instance its own port or files."
+        )
+    if (stop := config.stop).score is not None and stop == StopConfig(score=stop.score):
+        raise BadInputError(
+            f"stop.score={stop.score:g} alone would never end the run: only one instance of "
+            f"{config.env.id} can exist, so it is evaluated at the end. Set stop.env_steps too."
         )
     one = {"count": 1, "envs_per_actor": 1, "chunk_steps": config.chunk_steps}
     return config.model_copy(update={"actors": config.actors.model_copy(update=one)})

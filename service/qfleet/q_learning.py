@@ -111,7 +111,7 @@ def learn(
 ) -> Learned:
     """Explores with ε = 1/√(episode + 1), or by Boltzmann with a temperature over episodes."""
     env, gamma = config.env, config.learner.gamma
-    spec = probe(env, chunk_frames=2).spec
+    spec = probe(env, chunk_frames=2, serial=True).spec
     if spec.habits.alone:
         raise BadInputError(
             f"Only one instance of {env.id} can exist at a time, and a table learns from several. "

@@ -85,7 +85,8 @@ def borrowing_config(request: Request, lender: SavedPolicy) -> Config:
     """For `--from`. What the user does not name about the network is as the weights have it."""
     theirs = lender.info
     network = theirs.network.model_dump(mode="json")
-    base = merge(preset_under(request), {"env.frame_stack": theirs.env.frame_stack})
+    reading = theirs.env.model_dump(include={"frame_stack", "conventions"})
+    base = merge(preset_under(request), {"env": reading})
     return resolve(request, base | {"network": network})
 
 

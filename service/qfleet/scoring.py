@@ -168,7 +168,7 @@ def _protocol(info: PolicyInfo, seed: int) -> dict[str, Any]:
         "epsilon": info.eval.epsilon,
         "max_episode_steps": info.eval.max_episode_steps,
         "rewards": "wrapped" if info.env.wrappers and info.env.scores == "wrapped" else "unclipped",
-        "episode": "whole game",
+        "episode": "one life" if atari_scores.ends_at_a_lost_life(info.env) else "whole game",
     }
     if game := atari_scores.game_settings(info.eval_env):
         protocol["sticky_actions"] = game["repeat_action_probability"]

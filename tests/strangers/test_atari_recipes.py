@@ -53,6 +53,14 @@ def test_a_mode_gets_the_standard_preprocessing_and_no_human_score():
     assert atari_scores.reference(config) is None
 
 
+def test_episodes_of_one_life_have_no_human_score():
+    def reference(**kwargs):
+        listed = [{"id": PREPROCESS, "kwargs": kwargs}]
+        return atari_scores.reference(EnvConfig(id="BreakoutNoFrameskip-v4", wrappers=listed))
+
+    assert (reference().human, reference(terminal_on_life_loss=True)) == (30.5, None)
+
+
 def test_a_step_limit_or_a_plain_wrapper_leaves_the_preprocessing_as_it_was():
     plain = played(make_env(EnvConfig(id="ALE/Pong-v5")))
     config = EnvConfig(id="ALE/Pong-v5", kwargs={"max_episode_steps": 30}, wrappers=[RECORD])

@@ -7,17 +7,19 @@ import textwrap
 from contextlib import closing
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import psutil
 import pytest
 import torch
 
 import qfleet
+import simulators
 from acting import linear_weights, unpack
 from qfleet import env_output, preflight
 from qfleet.config_source import load_config
 from qfleet.run_folder import RunFolder
-from qfleet_actors import sharing
+from qfleet_actors import isolation, sharing
 from qfleet_actors.actor import Actor
 from qfleet_actors.envs import make_env
 from qfleet_actors.evaluator import Evaluator
@@ -58,12 +60,14 @@ def on(path, source):
     Path(path).write_text(textwrap.dedent(source))
 
 
-@pytest.mark.parametrize("name", ["SharedClock", "NoisySharedClock", "OneAtATime", "OnceAProcess"])
+@pytest.mark.parametrize(
+    "name", ["SharedClock", "NoisySharedClock", "OneAtATime", "OnceAProcess", "Singleton"]
+)
 def test_state_that_a_process_shares_is_found_before_training(name):
     assert habits(name) == (True, False)
 
 
-@pytest.mark.parametrize("name", ["World", "Noisy", "Dice", "Server"])
+@pytest.mark.parametrize("name", ["World", "Noisy", "Maze", "Dice", "Server"])
 def test_instances_that_leave_each_other_alone_share_a_process(name):
     assert habits(name) == (False, False)
 
@@ -243,7 +247,8 @@ def test_slow_resets_overlap_on_ray_and_only_a_call_that_is_stuck_counts_as_stuc
     assert began.max() < ended.min()
 
 
-def test_an_instance_that_resets_holds_no_other_up_and_is_named_once_it_is_stuck():
+def test_an_instance_that_resets_holds_no_other_up_and_is_named_once_it_is_stuck(monkeypatch):
+    monkeypatch.setattr(isolation, "_CLOSING_SECONDS", 0.1)
     on(
         "uneven.py",
         """
@@ -294,6 +299,17 @@ def test_many_slow_calls_in_one_process_are_not_one_stuck_call():
             actor.step()
             reset_so_far.append(sum(player.env.steps == 0 for player in players))
     assert reset_so_far == [1, 2, 3]
+
+
+def test_a_process_of_its_own_ends_in_good_order():
+    make_env(EnvConfig(id="simulators:Diarist", own_process=True)).close()
+    assert Path("diary").read_text() == "dear diary"
+
+
+def test_a_serial_run_keeps_what_the_script_has_set_in_a_slow_environment():
+    gym.register("Scripted-v0", lambda: simulators.SlowReset(0.11))
+    found = [probe(EnvConfig(id="Scripted-v0"), 2, serial) for serial in (True, False)]
+    assert [each.spec.habits.own_process for each in found] == [False, True]
 
 
 def test_a_simulator_that_dies_is_named_with_its_last_words(capsys):

@@ -84,6 +84,17 @@ def test_a_mask_for_each_part_bars_every_combination_with_a_barred_value(mask):
         assert np.isfinite(served(feed)[1][0]).tolist() == allowed
 
 
+class Locked(Safe):
+    observation_space = spaces.Dict(action_mask=spaces.Tuple(map(spaces.MultiBinary, (2, 3))))
+
+    def observe(self):
+        return {"action_mask": (np.array([1, 0]), np.array([1, 0, 1]))}
+
+
+def test_a_mask_in_pieces_is_obeyed_inside_the_observation_too():
+    assert train("Locked", {"stop.env_steps": 100}, kind="dials").train_score == 0
+
+
 def test_too_many_combinations_are_refused_with_the_limit():
     with pytest.raises(qfleet.BadInputError, match="more than 4,096 ways"):
         train("Safe", kind="keyboard")

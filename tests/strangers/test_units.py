@@ -97,6 +97,13 @@ def test_values_are_exact_in_the_environments_units_after_a_resume_and_in_the_ex
     np.testing.assert_allclose(q[0], found[3], rtol=1e-3)
 
 
+@pytest.mark.parametrize("more", [{}, {"learner.munchausen": True, "learner.loss": "squared"}])
+def test_rewards_that_are_all_zero_leave_the_scale_unset(more):
+    status, policy = train("run", more | {"stop.env_steps": 300}, pay=0)
+    assert status.loss < 1
+    assert float(policy._q._network.value_scale.batches) == 0
+
+
 def test_statistics_are_those_of_all_the_batches_together():
     batches = torch.randn(6, 50, 3, generator=torch.Generator().manual_seed(0))
     batches = batches * torch.tensor([1e-6, 1, 1e20]) + torch.arange(6).view(6, 1, 1) * 1e-6
@@ -118,11 +125,10 @@ def test_rare_values_stay_apart_and_a_constant_that_changes_stays_bounded():
     torch.testing.assert_close(seen, torch.tensor([[2.5, 0], [5, 10]]), atol=1e-3, rtol=0)
 
 
-def test_a_first_reward_sets_the_scale_before_it_is_trained_on():
-    scale, rewards = ValueScale(), torch.zeros(100)
+def test_a_rare_large_reward_sets_the_scale_before_it_is_trained_on():
+    scale, rewards = ValueScale(), torch.full((100,), 1e-3)
     for _ in range(1000):
         scale.observe(rewards, batches=1)
-    assert scale(torch.ones(())) < 1e-20
     rewards[0] = -3000
     scale.observe(rewards, batches=1)
     assert scale(torch.ones(())) == 300

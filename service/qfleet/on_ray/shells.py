@@ -9,6 +9,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import ray
@@ -83,6 +84,15 @@ class _Listener:
         self._libc.fflush(None)
         return Spoken(result, self._spool.take())
 
+    @contextmanager
+    def in_errors(self) -> Iterator[None]:
+        """For a role that fails before it can report."""
+        try:
+            yield
+        except Exception as error:
+            error.add_note(self().printed)
+            raise
+
 
 class ActorOrders(NamedTuple):
     seconds: float
@@ -103,7 +113,9 @@ class ActorShell:
 
         _use_threads(plan.config.actors.threads)
         self._heard, stuck_seconds = _Listener(), plan.config.supervision.stuck_seconds
-        self._actor, self._index = Actor(plan.config, plan.spec, index, life, stuck_seconds), index
+        with self._heard.in_errors():
+            self._actor = Actor(plan.config, plan.spec, index, life, stuck_seconds)
+        self._index = index
         self._shards: list[Any] = []
         self._loaded: bytes | None = None
         """The id of the weights in use. Their reference would keep them in the object store."""

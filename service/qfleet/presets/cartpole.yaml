@@ -8,10 +8,12 @@ exploration:
   epsilon: {start: 1.0, end: 0.02, env_steps: 3000}
 network:
   hidden: [64, 64]
+  dueling: false
 replay:
   capacity: 50_000
   warmup_transitions: 500
 learner:
+  loss: huber
   learning_rate: 3e-3
   target_period_updates: 20
 eval:
