@@ -21,7 +21,9 @@ class Dictator(LearnerShell):
     order, version = None, 10**9
 
     def _publish(self, weights):
-        tensors = {name: np.zeros_like(tensor) for name, tensor in weights.tensors().items()}
+        tensors = {
+            name: np.full_like(t, name.endswith("scale")) for name, t in weights.tensors().items()
+        }
         tensors["actions.1.bias"][int(Path(self.order).read_text())] = 1
         self.version -= 1
         super()._publish(Weights.from_tensors(self.version, tensors))

@@ -72,13 +72,14 @@ def _find(env_id: str) -> EnvSpec:
 @contextmanager
 def staying_put(env_id: str) -> Iterator[None]:
     """Undoes any change of the working folder, and from then on gives the id other processes."""
-    folder = Path.cwd()
+    folder = os.open(".", os.O_PATH)  # not by name: Ray replaces a job's folder as the job starts
     try:
         yield
     finally:
-        if not Path().samefile(folder):
+        if not os.path.samestat(os.fstat(folder), Path().stat()):
             os.chdir(folder)
             _unfit.add(env_id)
+        os.close(folder)
 
 
 def needs_process(config: EnvConfig) -> bool:
@@ -100,10 +101,10 @@ def make_env(config: EnvConfig, seed: int | None = None) -> Env:
     if config.own_process is False:
         return _make_here(config, seed)
     if not needs_process(config):
-        folder = Path.cwd()
+        folder = Path().stat()
         with staying_put(config.id):
             env = _make_here(config, seed)
-            if Path().samefile(folder):
+            if os.path.samestat(folder, Path().stat()):
                 return env
             env.close()
     return start_isolated(config, seed).opened()

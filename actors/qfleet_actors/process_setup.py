@@ -14,7 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 
 @dataclass(frozen=True)
 class ProcessSetup:
-    folder: Path
+    folder: Path | None
     import_paths: list[str]
     command_line: list[str]
     from_script: bytes
@@ -26,15 +26,16 @@ class ProcessSetup:
         main = vars(sys.modules["__main__"])
         paths = (path.partition(":") for path in named)
         defined = {n: main[n] for module, _, n in paths if module == "__main__" and n in main}
-        import_paths = [str(Path(entry).absolute()) for entry in sys.path]
-        return cls(
-            Path.cwd(), import_paths, list(sys.argv), cloudpickle.dumps((defined, registration))
-        )
+        folder = None
+        with suppress(FileNotFoundError):  # Ray replaces a job's folder, and gives workers the new
+            folder = Path.cwd()
+        import_paths = [str(Path(folder or "", entry)) for entry in sys.path]
+        return cls(folder, import_paths, list(sys.argv), cloudpickle.dumps((defined, registration)))
 
     def enter(self) -> None:
         """Before any of the user's code is imported."""
         with suppress(OSError):  # another machine may have no such folder
-            os.chdir(self.folder)
+            os.chdir(self.folder or ".")
         sys.path += [path for path in self.import_paths if path not in sys.path]
         sys.argv = list(self.command_line)
 

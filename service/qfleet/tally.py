@@ -28,7 +28,7 @@ class _Mark(NamedTuple):
 class Tally:
     """Keeps the measured fields of a `Status`."""
 
-    def __init__(self, config: Config, progress: Progress, frames_per_step: int = 1) -> None:
+    def __init__(self, config: Config, progress: Progress, frames_per_step: int) -> None:
         self._config = config
         carried = {"env_steps", "episodes", "evaluations", "last_eval_score", "restarts"}
         self._fields: dict[str, Any] = {"samples": 0, **progress.model_dump(include=carried)}

@@ -25,7 +25,7 @@ from qfleet.supervisor import Callback, Supervisor, Surroundings
 from qfleet.trainer_id import TrainerId
 from qfleet_core.archive import DamagedFileError
 from qfleet_core.config import Config
-from qfleet_core.errors import BadInputError, TrainingError
+from qfleet_core.errors import BadInputError, DivergedError, TrainingError
 from qfleet_core.saved_policy import SavedPolicy
 from qfleet_core.seeds import keeping_globals
 
@@ -131,7 +131,12 @@ def train(
         stack.enter_context(closing(fleet))
         interrupts.hold()  # ray.init takes SIGTERM's handler for itself
         around = Surroundings(lease, saver, bulletin, interrupts, callback)
-        status = Supervisor(plan, fleet, around, status, counters, best).run()
+        try:
+            status = Supervisor(plan, fleet, around, status, counters, best).run()
+        except DivergedError:
+            # Or the next resume would inherit the very change that ended this one.
+            folder.write("config.yaml", config_text.dump(saved or settings).encode())
+            raise
         for courier in bulletin.couriers:
             courier.close()
         lease.check()

@@ -24,7 +24,7 @@ def slow_the_role_named_in(file):
         import sys
 
         targets = {
-            "qfleet_actors.rollout": ("actors", "Rollout", "step", 0.03),
+            "qfleet_actors.rollout": ("actors", "Rollout", "stepping", 0.03),
             "qfleet_learner.update": ("learner", "UpdateStep", "__call__", 0.2),
             "qfleet_replay.store": ("replay", "Store", "append", 0.3),
         }

@@ -70,7 +70,7 @@ def refusal(config, *overrides):
         ("cartpole learner.n_step=true", "learner.n_step=true: should be a number"),
         ("cartpole learner.n_step=256", "learner.n_step=256: should be less than or equal to 255"),
         ("cartpole learner.learning_rate=0", "learner.learning_rate=0: should be greater than 0"),
-        ("vector env.id=Acrobot learner.learning_rate.end=0", "needs start, end and env_steps"),
+        ("cartpole learner.learning_rate.end=0", "needs start, end and env_steps"),
         ("cartpole network.hidden=64", "network.hidden=64: should be a list"),
         ("cartpole network.hidden=[8,0]", "network.hidden=[8, 0]: 0 should be greater"),
         ("cartpole network.hidden=[8,", "is not valid YAML"),

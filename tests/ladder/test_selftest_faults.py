@@ -33,7 +33,7 @@ def test_the_command_exits_1_and_names_a_time_limit_taken_for_termination(monkey
     result = CliRunner().invoke(app, ["selftest", "--serial"])
     assert result.exit_code == 1
     assert re.search(r"^time limits .* FAILED\ntermination .* ok$", result.stdout, re.MULTILINE)
-    assert "2 of 8 checks failed: time limits, n-step returns." in result.stdout
+    assert "3 of 8 checks failed: time limits, n-step returns, extreme units." in result.stdout
 
 
 def test_bootstrapping_beyond_termination_is_caught(monkeypatch):

@@ -19,7 +19,7 @@ from quizzes import train
 
 PROJECT = {
     "config.yaml": """
-env: {id: "shop:make", kwargs: {limit: 2}, wrappers: ["kit.bonus:Bonus"]}
+env: {id: "shop:make", kwargs: {limit: 2}, wrappers: ["kit.bonus:Bonus"], scores: wrapped}
 network: {kind: "brain:Brain"}
 actors: {envs_per_actor: 2, chunk_steps: 2}
 replay: {warmup_transitions: 8, samples_per_insert: 1}

@@ -78,7 +78,7 @@ class RayFleet:
         self._task: tuple[Weights, int] | None = None
         self._task_is_with: Member | None = None
         self._reports: list[Report] = []
-        self._launched = self._halted = self.exhausted = False
+        self._launched = self._halted = self._scored = self.exhausted = False
         self._evaluation_seconds, self._started_at = 0.0, time.monotonic()
 
     @property
@@ -150,6 +150,15 @@ class RayFleet:
         self._halted, self._task = True, None
         # What they meet in their last shifts must not stand in the way of the last checkpoint.
         self._roster.excused |= {"actor", "evaluator"}
+        for actor in self._roster.of("actor")[:1]:
+            # A run that is over within a shift has not heard of any episode yet.
+            while (
+                self.exhausted
+                and actor.call
+                and not self._scored
+                and time.monotonic() < actor.due_at + 1
+            ):
+                self._collect(0.01)
         if self.has_model:
             self._ask_last(self._roster.of("learner")[0], "publish")
         for member in self._roster.of("replay") if self._shards else ():
@@ -304,7 +313,7 @@ class RayFleet:
                 case ActorReport():
                     share = result.busy_seconds / (time.monotonic() - member.called_at)
                     member.busy_share += 0.2 * (share - member.busy_share)
-                    member.proven = True
+                    member.proven, self._scored = True, self._scored or bool(result.scores)
                     self._reports.append(result)
                 case Evaluation() if self._task and self._task_is_with is member:
                     self._task, member.proven, member.busy_share = None, True, 0.0
