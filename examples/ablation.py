@@ -25,7 +25,7 @@ DQN = {
     "env": {"id": "ArcadeCartPole-v0", "clip_rewards": True},
     "actors": {"envs_per_actor": 8, "chunk_steps": 8},
     "exploration": {"epsilon": {"start": 1.0, "end": 0.05, "env_steps": 10_000}},
-    "network": {"hidden": [64, 64]},
+    "network": {"hidden": [64, 64], "standardise_observations": False, "scale_values": False},
     "learner": {"batch_size": 32, "double": False, "learning_rate": 1e-3},
     "eval": {"episodes": 10, "every_env_steps": 2000},
     "metrics": {"port": None},
