@@ -1,7 +1,7 @@
 """Stable-Baselines3 at its defaults on a third-party environment, for benchmarks/strangers.py.
 
 Prints the final policy's score and the env steps that it had. Its clock is the CPU time of its one
-thread, so other work on the machine takes nothing from it.
+thread.
 """
 
 import json
@@ -10,8 +10,9 @@ import time
 from functools import partial
 from types import SimpleNamespace
 
+import numpy as np
 import torch
-from gymnasium.wrappers import FilterObservation, FlattenObservation
+from gymnasium.wrappers import DtypeObservation, FilterObservation, FlattenObservation
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from third_party import has_mission, make, score
@@ -20,7 +21,9 @@ from third_party import has_mission, make, score
 def flat(name: str):
     env = make(name)
     if has_mission(name):
-        return FlattenObservation(FilterObservation(env, ["image", "direction"]))
+        # As floats, or PPO's buffer would round the normalised observations to whole numbers.
+        env = FlattenObservation(FilterObservation(env, ["image", "direction"]))
+        return DtypeObservation(env, np.float32)
     return env
 
 
