@@ -162,12 +162,13 @@ class Roster:
         """Each answer that arrives in time, or a `Failure`. Start-up calls are handled here."""
         for call in self._answers(timeout):
             member = self._calls.pop(call)
+            if call is member.call and member in self:
+                yield from self._hear(member, call)
+                continue
+            if not call.exception():  # the last shift, or the closing, of one that is leaving
+                self._unwrapped(member, call.result())
             if call is member.call and member in self._leaving:
                 self._see_off([member])
-            elif call is member.call and member in self:
-                yield from self._hear(member, call)
-            elif not call.exception():  # the last shift of one that is leaving
-                self._unwrapped(member, call.result())
         if time.monotonic() - self._roll_called_at > _ROLL_CALL_SECONDS:
             yield from self._roll_call()
 
@@ -175,8 +176,11 @@ class Roster:
         for member in list(self.members.values()):
             self.dismiss(member)
         shifts = max((member.due_at - time.monotonic() for member in self._leaving), default=0.0)
-        closing = [member.call for member in self._leaving if member.call]
-        futures.wait(closing, timeout=max(0.0, shifts) + _CLOSING_SECONDS / 2)
+        last = {call: member for call, member in self._calls.items() if member in self._leaving}
+        futures.wait(last, timeout=max(0.0, shifts) + _CLOSING_SECONDS / 2)
+        for call, member in last.items():
+            if call.done() and not call.exception():
+                self._unwrapped(member, call.result())
         self._see_off(list(self._leaving))
         # Ray unpacks answers on a thread of its own, which must not find it shut down.
         futures.wait(self._calls, timeout=1)
@@ -222,8 +226,6 @@ class Roster:
     def _see_off(self, members: Collection[Member]) -> None:
         self._leaving.difference_update(members)
         for member in members:
-            if member.call and member.call.done() and not member.call.exception():
-                self._unwrapped(member, member.call.result())
             ray.kill(member.handle)
 
     def _unwrapped(self, member: Member, result: object) -> object:
