@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from qfleet import budget, machine, trust
+from qfleet.status import Role
 from qfleet_actors.envs import open_env, staying_put
 from qfleet_actors.probe import Probe, find_spec, probe
 from qfleet_core.config import Config, EnvConfig, StopConfig
@@ -40,6 +41,18 @@ class Plan:
             code=self.code,
             envs_at_once=min(config.actors.envs_per_actor, _MOST_EVALUATION_ENVS),
         )
+
+    @property
+    def role_bytes(self) -> dict[Role, int]:
+        """The most memory that one process of each role needs. A replay's is that of one shard."""
+        base = budget.TORCH_PROCESS_BYTES
+        acting = base + 2 * budget.network_bytes(self.config.network, self.spec)
+        return {
+            "learner": budget.learner_bytes(self.config, self.spec),
+            "replay": base // 2 + self.replay_budget_bytes // self.config.shards,
+            "evaluator": acting,
+            "actor": acting,
+        }
 
     @property
     def evaluates_in_training(self) -> bool:
