@@ -5,8 +5,10 @@ import shutil
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager
+from http.server import ThreadingHTTPServer
 
 import pytest
 
@@ -76,21 +78,51 @@ def redis_server(certificate=None, key=None):
 
 
 @contextmanager
+def http_server(handler):
+    """Gives its URL."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+@contextmanager
+def silent_server():
+    """Gives a URL that takes connections and never answers, as a frozen process does."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+
+@contextmanager
+def s3_at(url):
+    """Sends every s3:// request to this server."""
+    import s3fs
+
+    settings = {
+        "AWS_ENDPOINT_URL": url,
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "test",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    s3fs.S3FileSystem.clear_instance_cache()
+    try:
+        with pytest.MonkeyPatch.context() as patch:
+            for name, value in settings.items():
+                patch.setenv(name, value)
+            yield
+    finally:
+        s3fs.S3FileSystem.clear_instance_cache()
+
+
+@contextmanager
 def s3_server():
     """Gives the URL of an empty bucket."""
     import s3fs
 
     port = free_port()
-    settings = {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
-        "AWS_ACCESS_KEY_ID": "test",
-        "AWS_SECRET_ACCESS_KEY": "test",
-        "AWS_EC2_METADATA_DISABLED": "true",
-    }
     line = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
-    with Server(port, *line), pytest.MonkeyPatch.context() as patch:
-        for name, value in settings.items():
-            patch.setenv(name, value)
-        s3fs.S3FileSystem.clear_instance_cache()
+    with Server(port, *line), s3_at(f"http://127.0.0.1:{port}"):
         s3fs.S3FileSystem().mkdir("bucket")
         yield "s3://bucket"

@@ -15,6 +15,9 @@ from qfleet.storage import Storage
 from qfleet.trainer_id import TrainerId
 from qfleet_core.errors import BadInputError, TrainingError
 
+_RENEWALS_PER_LEASE = 5
+_CLOSING_SECONDS = 10.0
+
 
 class LeaseLostError(TrainingError):
     """Another trainer has taken over the run."""
@@ -38,16 +41,14 @@ class Lease:
     """Making one takes the run, after waiting out a holder that has gone silent."""
 
     def __init__(self, storage: Storage, seconds: float, say: Callable[[str], None]) -> None:
-        self._storage, self._seconds, self._trainer = storage, seconds, TrainerId.own()
+        self._storage, self._say, self._trainer = storage, say, TrainerId.own()
+        self._seconds = max(seconds, _RENEWALS_PER_LEASE * storage.rewrite_seconds)
         numbers = (name.removesuffix(".json") for name in storage.names("leases"))
         last = max((int(number) for number in numbers if number.isdigit()), default=0)
         if last:
-            self._outwait(last, say)
+            self._outwait(last)
         self.epoch = last + 1
-        try:
-            storage.write(_file(self.epoch), self._claim(seconds), exclusive=True)
-        except FileExistsError:
-            raise BadInputError(f"Another trainer has just taken {storage}.") from None
+        self._take()
         # On a disk, this stops even a write that an old trainer was paused in the middle of.
         for name in storage.names():
             if name.startswith(".staging-") and name < _staging(self.epoch):
@@ -75,10 +76,24 @@ class Lease:
 
     def close(self) -> None:
         self._released.set()
-        self._renewer.join(self._seconds)
+        self._renewer.join(_CLOSING_SECONDS)
+        if self._renewer.is_alive():
+            self._say(f"{self._storage} does not answer, so its lease is left to run out.")
+            return
         with suppress(OSError, LeaseLostError):
             self.write(_file(self.epoch), self._claim(0))
             self._storage.delete(_staging(self.epoch))
+
+    def _take(self) -> None:
+        name, claim = _file(self.epoch), self._claim(self._seconds)
+        try:
+            self._storage.write(name, claim, exclusive=True)
+        except OSError:
+            # A request that is repeated, because its answer was lost, meets its own file.
+            if not self._storage.exists(name):
+                raise
+            if self._storage.read(name) != claim:
+                raise BadInputError(f"Another trainer has just taken {self._storage}.") from None
 
     def _confirm(self) -> None:
         self.lost = self.lost or self._storage.exists(_file(self.epoch + 1))
@@ -89,11 +104,19 @@ class Lease:
         return claim.model_dump_json().encode()
 
     def _renew(self) -> None:
-        while not self._released.wait(min(2.0, self._seconds / 5)) and not self.lost:
-            with suppress(OSError, LeaseLostError):
+        failing = False
+        while not self._released.wait(min(2.0, self._seconds / _RENEWALS_PER_LEASE)):
+            try:
                 self.write(_file(self.epoch), self._claim(self._seconds))
+                failing = False
+            except LeaseLostError:
+                return
+            except OSError as error:
+                if not failing:
+                    self._say(f"Cannot renew the lease, so another trainer may take over: {error}")
+                failing = True
 
-    def _outwait(self, epoch: int, say: Callable[[str], None]) -> None:
+    def _outwait(self, epoch: int) -> None:
         seen = self._storage.read(_file(epoch))
         try:
             claim = _Claim.model_validate_json(seen)
@@ -103,7 +126,9 @@ class Lease:
         deadline = time.monotonic() + min(claim.seconds, claim.expires - time.time())
         holder = f"process {claim.trainer.pid} on {claim.trainer.host}"
         if time.monotonic() < deadline and not claim.trainer.known_dead():
-            say(f"Waiting up to {claim.seconds:g} s to see whether {holder} still trains this run.")
+            self._say(
+                f"Waiting up to {claim.seconds:g} s to see whether {holder} still trains this run."
+            )
         while time.monotonic() < deadline and not claim.trainer.known_dead():
             time.sleep(0.2)
             if (now := self._storage.read(_file(epoch))) == seen:

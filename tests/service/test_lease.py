@@ -1,6 +1,8 @@
 import signal
 import time
+from contextlib import closing
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -9,6 +11,7 @@ from qfleet.lease import Lease, LeaseLostError
 from qfleet.storage import Storage
 from qfleet.trainer_id import TrainerId
 from running import ENDLESS, Trainer
+from servers import wait_for
 
 SERIAL = ["cartpole", *ENDLESS, "--serial", "checkpoint.every_seconds=0.05"]
 
@@ -34,6 +37,34 @@ def test_a_live_holder_is_not_displaced_and_a_released_lease_is_free(storage):
     second = Lease(storage, 10, pytest.fail)
     second.close()
     assert (first.epoch, second.epoch) == (1, 2)
+
+
+def test_a_claim_that_is_sent_twice_does_not_lose_to_itself(storage, monkeypatch):
+    write = storage.write
+
+    def repeated_after_a_lost_answer(*arguments, **options):
+        write(*arguments, **options)
+        write(*arguments, **options)
+
+    monkeypatch.setattr(storage, "write", repeated_after_a_lost_answer)
+    with closing(Lease(storage, 10, pytest.fail)) as lease:
+        assert lease.epoch == 1
+
+
+def test_a_claim_loses_to_another_that_lands_first(storage, monkeypatch):
+    with closing(Lease(storage, 10, print)):
+        monkeypatch.setattr(storage, "names", lambda folder: [])
+        with pytest.raises(qfleet.BadInputError, match="has just taken"):
+            Lease(storage, 10, print)
+
+
+def test_a_lease_that_cannot_be_renewed_says_so_once(monkeypatch):
+    said, storage = [], Storage("run")
+    with closing(Lease(storage, 0.05, said.append)):
+        monkeypatch.setattr(storage, "write", write := mock.Mock(side_effect=OSError("it is full")))
+        wait_for(lambda: write.call_count > 3)
+    assert len(said) == 1
+    assert "it is full" in said[0]
 
 
 def test_a_silent_holder_elsewhere_is_waited_out_and_then_cannot_write(storage, monkeypatch):
