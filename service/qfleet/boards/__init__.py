@@ -1,5 +1,9 @@
 """The run board: where a run shows its status and policies, and finds its commands."""
 
+import os
+from contextlib import suppress
+from pathlib import Path
+
 from qfleet.boards.board import Board, Command
 from qfleet.boards.folder import FolderBoard
 from qfleet.run_folder import RunFolder
@@ -9,9 +13,18 @@ __all__ = ["Board", "Command", "open_board"]
 
 
 def open_board(run: Location, redis_url: str | None = None) -> Board:
-    """The board of the run in a folder or, with a URL, of the run of that name in Redis."""
-    if redis_url is None:
+    """The board of the run in a folder or, with a URL, of the run of that name in Redis.
+
+    A path to a folder on this machine is not a name, and is never looked up in Redis.
+    """
+    if redis_url is None or _is_a_folder_here(os.fspath(run)):
         return FolderBoard(RunFolder(run))
     from qfleet.boards.redis import RedisBoard
 
     return RedisBoard(redis_url, str(run))
+
+
+def _is_a_folder_here(run: str) -> bool:
+    with suppress(OSError, RuntimeError):  # another machine's path can be forbidden on this one
+        return "/" in run and Path(run).expanduser().is_dir()
+    return False

@@ -3,7 +3,8 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from qfleet.boards.board import Board, Command
 from qfleet.env_output import OutputLog
@@ -14,6 +15,9 @@ from qfleet.status import Status
 from qfleet_core.saved_policy import SavedPolicy
 
 _ROUND_SECONDS = 1.0
+_HEARTBEAT_SECONDS = 10.0
+_SLOW_SECONDS = 30.0
+_CLOSING_SECONDS = 120.0
 
 
 class Courier:
@@ -39,6 +43,8 @@ class Courier:
         self.commands: deque[Command] = deque()
         self.failure: Exception | None = None
         """Why the last round failed, if it did."""
+        self._round_began: float | None = None
+        self._called_slow = False
         self._wake, self._closing = threading.Event(), False
         self._thread = threading.Thread(target=self._run, name="qfleet-board", daemon=True)
         self._thread.start()
@@ -47,25 +53,34 @@ class Courier:
         self._status = status
         self._unrecorded.append(status)
         self._wake.set()
+        began = self._round_began
+        if began and time.monotonic() - began > _SLOW_SECONDS and not self._called_slow:
+            self._called_slow = True
+            self._say(f"An update of {self._board} has taken over {_SLOW_SECONDS:g} s so far.")
 
     def post_policy(self, which: Which, policy: SavedPolicy) -> None:
         self._policies[which] = policy
         self._wake.set()
 
     def close(self) -> None:
-        """Makes one last round."""
+        """Makes one last round, and waits for it up to a limit."""
+        if self._closing:
+            return
         self._closing = True
         self._wake.set()
-        self._thread.join(timeout=120)
+        self._thread.join(_HEARTBEAT_SECONDS)
         if self._thread.is_alive():
-            self.failure = TimeoutError("no answer in two minutes")
+            self._say(f"Waiting up to {_CLOSING_SECONDS:g} s to finish updating {self._board}.")
+            self._thread.join(_CLOSING_SECONDS)
+        if self._thread.is_alive():
+            self.failure = TimeoutError(f"no answer in {_CLOSING_SECONDS:g} s")
 
     def _run(self) -> None:
         last_round = False
         while not last_round:
             self._wake.wait(_ROUND_SECONDS * 1.5)
             self._wake.clear()
-            last_round = self._closing
+            last_round, self._round_began = self._closing, time.monotonic()
             try:
                 self._lease.check()
                 self._round()
@@ -79,19 +94,45 @@ class Courier:
                 if self.failure is not None:
                     self._say(f"{self._board} is up to date again.")
                 self.failure = None
+            if time.monotonic() - self._round_began < _SLOW_SECONDS:
+                self._called_slow = False
+            self._round_began = None
 
     def _round(self) -> None:
         # Read first, so that a final status is never posted ahead of the final policies.
         status = self._status
         try:
-            self._deliver_policies()
-            self._record()
-        finally:  # a disk too full for those may still take these
-            if status:
-                # Stamped here, so that the run looks alive while the supervisor is busy.
-                self._board.post_status(status.model_copy(update={"time": time.time()}))
-            epoch = self._lease.epoch
-            self.commands += (each for each in self._board.take_commands() if each.epoch == epoch)
+            with self._heartbeat(status):
+                self._deliver_policies()
+                self._record()
+        finally:  # a disk too full for those may still take this
+            self._exchange(status)
+
+    def _exchange(self, status: Status | None) -> None:
+        if status:
+            # Stamped here, so that the run looks alive while the supervisor is busy.
+            self._board.post_status(status.model_copy(update={"time": time.time()}))
+        epoch = self._lease.epoch
+        self.commands += [each for each in self._board.take_commands() if each.epoch == epoch]
+
+    @contextmanager
+    def _heartbeat(self, status: Status | None) -> Iterator[None]:
+        """A run whose policies travel slowly must not look lost, nor miss its commands."""
+        done = threading.Event()
+
+        def beat() -> None:
+            while status and status.live and not done.wait(_HEARTBEAT_SECONDS):
+                with suppress(OSError, LeaseLostError):  # the round's own exchange reports these
+                    self._lease.check()
+                    self._exchange(status)
+
+        thread = threading.Thread(target=beat, name="qfleet-heartbeat", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
 
     def _deliver_policies(self) -> None:
         for which, policy in list(self._policies.items()):
