@@ -12,11 +12,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
 from qfleet import presets
 from qfleet.config_source import load_config
+from qfleet.storage import transfer_seconds
 from qfleet_core.errors import BadInputError, TrainingError
 
 try:
@@ -35,6 +37,20 @@ _REDIS_FILE = ".qfleet-redis"
 """Ray lists and logs a job's command and variables, so the URL travels as a file."""
 _SAVE_SECONDS = 120
 """What `ray job stop` leaves the trainer for its last checkpoint, in place of three."""
+_ANSWER_SECONDS = 60.0
+_ASK_EVERY_SECONDS = 30.0
+
+
+class TokenRefusedError(BadInputError):
+    """The cluster answers, but not to this token."""
+
+
+class _Client(JobSubmissionClient):
+    """Ray's own client waits for ever for an answer."""
+
+    def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:
+        seconds = _ANSWER_SECONDS + transfer_seconds(len(options.get("data") or b""))
+        return super()._do_request(method, endpoint, **{"timeout": seconds, **options})
 
 
 @dataclass(frozen=True)
@@ -87,8 +103,12 @@ class JobServer:
         # Ray would let these two win over the address that was asked for.
         unset = {"RAY_ADDRESS": "", "RAY_API_SERVER_ADDRESS": ""}
         with self._explained(), mock.patch.dict(os.environ, unset):
-            self._client = JobSubmissionClient(address)
-            self._client.list_jobs()
+            self._client = _Client(address)
+        self.has_a_job()  # a wrong token is said now
+
+    def has_a_job(self) -> bool:
+        with self._explained():
+            return not all(job.status.is_terminal() for job in self._client.list_jobs())
 
     def submit(self, job: Job) -> str:
         """Gives the job's id."""
@@ -109,8 +129,15 @@ class JobServer:
             async for text in self._client.tail_job_logs(job_id):
                 write(text)
 
+        async def relay_while_answered() -> None:
+            """A quiet job and a dead tunnel look alike from the log."""
+            relaying = asyncio.create_task(relay())
+            while not (await asyncio.wait([relaying], timeout=_ASK_EVERY_SECONDS))[0]:
+                await asyncio.to_thread(self._client.get_job_info, job_id)
+            relaying.result()
+
         try:
-            asyncio.run(relay())
+            asyncio.run(relay_while_answered())
             info = self._client.get_job_info(job_id)
             if not info.status.is_terminal():
                 raise ConnectionError("the log was closed")
@@ -131,7 +158,7 @@ class JobServer:
         try:
             yield
         except AuthenticationError:
-            raise BadInputError(
+            raise TokenRefusedError(
                 f"{self._address} wants the cluster's token. Put it in RAY_AUTH_TOKEN or in "
                 "~/.ray/auth_token."
             ) from None

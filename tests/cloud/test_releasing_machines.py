@@ -7,16 +7,20 @@ import runpy
 import shlex
 import subprocess
 import time
+from contextlib import nullcontext
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from unittest import mock
 
+import psutil
 import pytest
 import yaml
 from ray.autoscaler._private.aws.config import DEFAULT_RAY_IAM_ROLE, DEFAULT_RAY_INSTANCE_PROFILE
 from ray.scripts.scripts import cli
 from ray_head import ROOT
 
-from servers import free_port
+from qfleet import jobs
+from servers import free_port, http_server, silent_server
 
 DEPLOY = ROOT / "deploy"
 PAGE = (ROOT / "docs/cloud.md").read_text()
@@ -53,12 +57,50 @@ def test_workers_go_before_the_head_and_only_after_the_wait(case, commands):
     assert release(**case) == commands
 
 
-def test_the_wait_outlasts_a_short_gap_between_jobs_and_ends_if_ray_is_gone(monkeypatch):
-    script = runpy.run_path(str(DEPLOY / "wait_until_idle.py"))
+@pytest.fixture
+def script(monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", "any")
-    for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):
-        monkeypatch.delenv(name, raising=False)
-    assert not script["has_a_job"](f"http://127.0.0.1:{free_port()}")
+    return runpy.run_path(str(DEPLOY / "wait_until_idle.py"))
+
+
+@pytest.mark.parametrize("dashboard", ["gone", "hung"])
+@pytest.mark.parametrize(
+    ("process", "busy"),
+    [
+        ("/venv/bin/python -m qfleet train pong.yaml", True),
+        ("/venv/bin/python /venv/bin/qfleet train pong.yaml", True),
+        ("ray::JobSupervisor.run", True),
+        ("/venv/bin/python /venv/bin/qfleet status train", False),
+        ("python qfleet/deploy/wait_until_idle.py", False),
+        ("", False),
+    ],
+)
+def test_without_an_answer_from_ray_only_a_job_on_the_head_keeps_the_machines(
+    script, monkeypatch, dashboard, process, busy
+):
+    monkeypatch.setattr(jobs, "_ANSWER_SECONDS", 0.05)
+    running = [mock.Mock(info={"cmdline": process.split() or None})]
+    monkeypatch.setattr(psutil, "process_iter", lambda _: running)
+    gone = nullcontext(f"http://127.0.0.1:{free_port()}")
+    with gone if dashboard == "gone" else silent_server() as address:
+        assert script["has_a_job"](address) == busy
+
+
+@pytest.mark.parametrize("option", ["--minutes=0", "--check"])
+@pytest.mark.parametrize("code", [401, 403])
+def test_a_refused_token_ends_the_wait_with_an_error(script, monkeypatch, capsys, option, code):
+    class Refuser(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(code)
+
+    with http_server(Refuser) as address:
+        monkeypatch.setattr("sys.argv", ["wait_until_idle.py", option, f"--address={address}"])
+        with pytest.raises(SystemExit, match="2"):
+            script["main"]()
+    assert "wants the cluster's token" in capsys.readouterr().err
+
+
+def test_the_wait_outlasts_a_short_gap_between_jobs(script, monkeypatch):
     naps = []
     clock = mock.Mock(time, sleep=naps.append, monotonic=lambda: sum(naps))
     monkeypatch.setitem(script["wait_until_idle"].__globals__, "time", clock)

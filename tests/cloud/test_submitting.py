@@ -2,12 +2,14 @@
 
 import json
 import re
+import runpy
 import signal
 import subprocess
 import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 from ray_head import ROOT, Machine, unshared_ports
 
@@ -148,7 +150,12 @@ def test_a_run_is_submitted_scaled_stopped_edited_and_resumed(command, redis):
         uploaded, left_out = said[-1].split("Left out:")
         assert "laptop_only.py" in uploaded
         assert ".env" in left_out
-        assert until(lambda status: status.updates).train_score == 3
+        training = until(lambda status: status.updates)
+        assert training.train_score == 3
+        is_a_job = runpy.run_path(str(script))["is_a_job"]
+        trainer = psutil.Process(training.trainer.pid)
+        family = [trainer, *trainer.parents()[:2]]  # with Ray's supervisor and the raylet
+        assert [is_a_job(process.cmdline()) for process in family] == [True, True, False]
 
         qfleet.scale("run", 2, redis=redis.url)
         processes = until(lambda status: status.actors == 2).processes

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import subprocess
@@ -12,7 +13,7 @@ from typer.testing import CliRunner
 
 from qfleet import BadInputError, TrainingError, jobs, upload
 from qfleet.cli import app, load_commands
-from servers import PASSWORD, free_port
+from servers import PASSWORD, free_port, silent_server
 
 PRIVATE_KEY = "-----BEGIN " + "PRIVATE KEY-----"
 
@@ -108,11 +109,18 @@ def test_an_address_that_is_no_jobs_api_is_refused(monkeypatch):
         jobs.JobServer(address)
 
 
+def test_a_cluster_that_never_answers_is_given_up(monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "any")
+    monkeypatch.setattr(jobs, "_ANSWER_SECONDS", 0.1)
+    with silent_server() as address, pytest.raises(BadInputError, match="timed out"):
+        jobs.JobServer(address)
+
+
 @pytest.fixture
 def client(monkeypatch):
     """Stands in for Ray's client. test_submitting.py has a real one."""
     made = mock.create_autospec(JobSubmissionClient)
-    monkeypatch.setattr(jobs, "JobSubmissionClient", made)
+    monkeypatch.setattr(jobs, "_Client", made)
     made.return_value.submit_job.return_value = "job-7"
     made.return_value.tail_job_logs = mock.MagicMock()
     return made.return_value
@@ -157,4 +165,16 @@ def test_only_a_job_that_succeeded_gives_exit_code_0(client, status, trainers_co
 def test_a_log_that_ends_before_its_job_is_no_success(client):
     client.get_job_info.return_value = JobInfo(JobStatus.RUNNING, "")
     with pytest.raises(TrainingError, match="job-7 may still be running"):
+        submit()
+
+
+def test_a_quiet_log_is_followed_for_as_long_as_the_cluster_answers(client, monkeypatch):
+    async def quiet(_job):
+        yield "started"
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(jobs, "_ASK_EVERY_SECONDS", 0.01)
+    client.tail_job_logs = quiet
+    client.get_job_info.side_effect = [JobInfo(JobStatus.RUNNING, ""), TimeoutError("timed out")]
+    with pytest.raises(TrainingError, match=r"timed out.*job-7 may still be running"):
         submit()
