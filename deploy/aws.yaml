@@ -12,6 +12,8 @@ idle_timeout_minutes: 5
 provider:
   type: aws
   region: us-west-2
+  # One zone, since weights and experience that cross zones are billed. It must offer both types.
+  availability_zone: us-west-2a
   cache_stopped_nodes: false # terminate, so that no disk is left to pay for
 
 auth:

@@ -40,7 +40,8 @@ available_node_types:
           initializeParams:
             diskSizeGb: 150
             diskType: zones/us-central1-a/diskTypes/pd-balanced
-            sourceImage: projects/deeplearning-platform-release/global/images/family/common-cu128-ubuntu-2204-nvidia-570
+            # Google supports this family until August 2028.
+            sourceImage: projects/deeplearning-platform-release/global/images/family/common-cu129-ubuntu-2204-nvidia-580
   cpu:
     min_workers: 0
     max_workers: 8

@@ -1,3 +1,4 @@
+# Needs KubeRay 1.5.1 or newer, for authOptions. Every pod fits a node of 8 cores.
 # Push both images to your registry, name them and your bucket below, then:
 #   kubectl create serviceaccount qfleet    # and let it write to the bucket
 #   kubectl apply -f deploy/rayjob.yaml
@@ -15,6 +16,17 @@ spec:
   backoffLimit: 5 # each retry gets a new cluster, and resumes from the bucket
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 60
+  submitterPodTemplate: # or KubeRay would pull the head's CUDA image for it
+    spec:
+      restartPolicy: Never
+      securityContext: &unprivileged
+        runAsNonRoot: true
+      containers:
+        - name: submitter
+          image: &cpu-image your-registry/qfleet:0.1.0-cpu
+          resources:
+            requests: {cpu: 100m, memory: 512Mi}
+            limits: {cpu: "1", memory: 1Gi}
   rayClusterSpec:
     rayVersion: 2.61.0
     authOptions:
@@ -23,16 +35,19 @@ spec:
     autoscalerOptions:
       version: v2
       idleTimeoutSeconds: 300
+      resources: # it runs in the head's pod
+        limits: {cpu: 500m, memory: 512Mi}
     headGroupSpec:
       serviceType: ClusterIP
       rayStartParams:
         object-store-memory: "2000000000"
       template:
+        metadata:
+          labels: &head {qfleet-head: qfleet-pong}
         spec:
           serviceAccountName: qfleet
           restartPolicy: Never
-          securityContext: &unprivileged
-            runAsNonRoot: true
+          securityContext: *unprivileged
           tolerations:
             - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
           containers:
@@ -43,7 +58,7 @@ spec:
                 - {name: dashboard, containerPort: 8265}
                 - {name: qfleet, containerPort: 9464}
               resources:
-                limits: {cpu: "8", memory: 48Gi, nvidia.com/gpu: "1"}
+                limits: {cpu: "6", memory: 24Gi, nvidia.com/gpu: "1"}
     workerGroupSpecs:
       - groupName: actors
         replicas: 0
@@ -55,8 +70,15 @@ spec:
           spec:
             restartPolicy: Never
             securityContext: *unprivileged
+            affinity: # traffic between zones is billed
+              podAffinity:
+                preferredDuringSchedulingIgnoredDuringExecution:
+                  - weight: 100
+                    podAffinityTerm:
+                      topologyKey: topology.kubernetes.io/zone
+                      labelSelector: {matchLabels: *head}
             containers:
               - name: worker
-                image: your-registry/qfleet:0.1.0-cpu
+                image: *cpu-image
                 resources:
-                  limits: {cpu: "8", memory: 12Gi}
+                  limits: {cpu: "7", memory: 12Gi}

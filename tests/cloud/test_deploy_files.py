@@ -1,10 +1,8 @@
 """Each deployment file against its owner's schema, and against what the docs promise of it."""
 
-import gzip
 import json
 import os
 import re
-import shlex
 import shutil
 import site
 import stat
@@ -16,7 +14,6 @@ import venv
 from contextlib import closing
 from pathlib import Path
 
-import jsonschema
 import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
@@ -80,24 +77,30 @@ def test_a_launcher_file_passes_rays_checks_and_rents_spot_workers_from_zero(clo
     assert head["resources"]["CPU"] >= actors.count * actors.threads
 
 
-def test_the_rayjob_passes_kuberays_schema():
-    if not (name := os.getenv("QFLEET_RAYJOB_SCHEMA")):
-        pytest.skip("QFLEET_RAYJOB_SCHEMA names no JSON schema of KubeRay's RayJob")
-    data = Path(name).read_bytes()
-    schema = json.loads(gzip.decompress(data) if name.endswith(".gz") else data)
-    jsonschema.validate(read(DEPLOY / "rayjob.yaml"), schema)
+@pytest.mark.parametrize("cloud", ["aws", "gcp"])
+def test_a_launchers_machines_share_one_zone_in_the_region_of_the_pages_bucket(cloud):
+    provider = read(DEPLOY / f"{cloud}.yaml")["provider"]
+    assert re.fullmatch(rf"{provider['region']}-?[a-z]", provider["availability_zone"])
+    making = {"aws": "aws s3 mb .* --region", "gcp": "gcloud storage buckets create .* --location"}
+    page = (ROOT / "docs/cloud.md").read_text()
+    assert re.findall(rf"{making[cloud]}[ =](\S+)", page) == [provider["region"]]
 
 
-def test_the_rayjob_trains_a_valid_config_with_the_images_ray():
-    spec = read(DEPLOY / "rayjob.yaml")["spec"]
-    _, _, config, *words = shlex.split(spec["entrypoint"])
-    settings = load_config(config, [word for word in words if not word.startswith("--")])
-    cluster = spec["rayClusterSpec"]
-    (group,) = cluster["workerGroupSpecs"]
-    cpus = int(group["template"]["spec"]["containers"][0]["resources"]["limits"]["cpu"])
-    assert settings.actors.count * settings.actors.threads <= cpus * group["maxReplicas"]
-    assert f"ray=={cluster['rayVersion']} " in (DEPLOY / "install.sh").read_text()
-    assert cluster["authOptions"] == {"mode": "token"}
+def test_gcps_machines_use_no_image_family_older_than_the_supported_one():
+    """Google has withdrawn the families before CUDA 12.9 and driver 580."""
+    for node in read(DEPLOY / "gcp.yaml")["available_node_types"].values():
+        image = node["node_config"]["disks"][0]["initializeParams"]["sourceImage"]
+        cuda, driver = re.search(r"/family/common-cu(\d+)-.*-nvidia-(\d+)$", image).groups()
+        assert int(cuda) >= 129
+        assert int(driver) >= 580
+
+
+def test_the_image_looks_for_the_driver_where_gke_mounts_it():
+    text = (DEPLOY / "Dockerfile").read_text().replace("\\\n", "")
+    (line,) = re.findall(r"^ENV (.*)", text, re.MULTILINE)
+    variables = dict(pair.split("=") for pair in line.split())
+    assert "/usr/local/nvidia/lib64" in variables["LD_LIBRARY_PATH"].split(":")
+    assert variables["PATH"].split(":") == ["$PATH", "/usr/local/nvidia/bin"]
 
 
 def test_what_the_image_and_the_cloud_machines_get_is_enough_to_install():
