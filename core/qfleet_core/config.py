@@ -211,7 +211,7 @@ class NetworkConfig(Section):
     centre_images: bool = False
     """Subtract the first batch's mean frame, so that the scenery is near zero."""
     frame_differences: bool = False
-    """Show convolutions what changed between frames, in place of the older frames."""
+    """Show the network what changed between frames, in place of the older frames."""
     hidden: tuple[Count, ...] = (128, 128)
     """Widths of the dense layers."""
     layer_norm: bool = False
@@ -255,7 +255,7 @@ class ReplayConfig(Section):
 
 class LearnerConfig(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """`auto` takes a GPU if there is one."""
+    """`auto` takes a GPU if there is one, and is refused if torch cannot use it."""
     threads: Annotated[Count, Field(le=256)] | None = None
     """Torch threads. By default, the cores that actors leave idle; one for an MLP."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -297,7 +297,7 @@ class LearnerConfig(Section):
     prefetch_batches: Annotated[Count, Field(le=256)] = 8
     """Batches fetched in one call, while the last ones train."""
     cache_gb: Annotated[NonNegative, Field(le=100_000)] | None = None
-    """Decoded frames kept on the device. By default up to 1 GB, or half a GPU's free memory."""
+    """Decoded frames kept in the device's memory. By default up to 1 GB, or half a GPU's free."""
 
 
 class EvalConfig(Section):
@@ -373,6 +373,15 @@ class Config(Section):
     checkpoint: CheckpointConfig = CheckpointConfig()
     supervision: SupervisionConfig = SupervisionConfig()
     metrics: MetricsConfig = MetricsConfig()
+
+    @model_validator(mode="after")
+    def _forget_inert_keys(self) -> Self:
+        """They take their defaults, as they do when the saved file, which omits them, is read."""
+        for key in self.inert_keys():
+            heading, name = key.split(".")
+            section, default = getattr(self, heading), type(self).model_fields[heading].default
+            vars(self)[heading] = section.model_copy(update={name: getattr(default, name)})
+        return self
 
     @model_validator(mode="after")
     def _check_across_sections(self) -> Self:
@@ -482,11 +491,16 @@ class Config(Section):
             (
                 network.has_torso,
                 "network.kind=cnn or impala",
-                ["network.pool_size", "network.centre_images", "learner.precision"],
+                ["network.pool_size", "learner.precision"],
             ),
             (
-                network.has_torso and self.env.frame_stack > 1,
-                "network.kind=cnn or impala, and env.frame_stack above 1",
+                network.kind != "mlp",
+                "network.kind=cnn, impala or your own",
+                ["network.centre_images"],
+            ),
+            (
+                network.kind != "mlp" and self.env.frame_stack > 1,
+                "network.kind=cnn, impala or your own, and env.frame_stack above 1",
                 ["network.frame_differences"],
             ),
             (

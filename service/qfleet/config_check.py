@@ -1,13 +1,16 @@
 """Validating a config tree, with errors that name the key, the value and the fix."""
 
 from collections.abc import Iterator
+from difflib import get_close_matches
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from qfleet.config_text import Tree, leaves
 from qfleet_core.config import Config
-from qfleet_core.errors import BadInputError, did_you_mean
+from qfleet_core.errors import BadInputError
+
+_SHOWN_CHARACTERS = 200
 
 
 def known_keys(model: type[BaseModel] = Config, prefix: str = "") -> Iterator[str]:
@@ -45,7 +48,7 @@ def _explain(details: ErrorDetails, written: Tree) -> str:
     match details["type"]:
         case _ if key.startswith("env.wrappers"):
             return (
-                f"env.wrappers={written.get('env.wrappers', details['input'])}: "
+                f"env.wrappers={_show(written.get('env.wrappers', details['input']))}: "
                 "should be a list, each entry module:name or {id: module:name, kwargs: {...}}."
             )
         case "extra_forbidden":
@@ -65,19 +68,27 @@ def _explain(details: ErrorDetails, written: Tree) -> str:
     whole = next((whole for whole in written if key.startswith(f"{whole}.")), key)
     value = written.get(whole, details["input"])
     if isinstance(value, list) and isinstance(details["loc"][-1], int):
-        problem = f"{details['input']} {problem}"
+        problem = f"{_show(details['input'])} {problem}"
     return f"{whole}={_show(value)}: {problem}."
 
 
 def _show(value: object) -> str:
-    """A value as it would be typed."""
-    return {"True": "true", "False": "false", "None": "null"}.get(repr(value), str(value))
+    """A value as it would be typed, or its beginning."""
+    text = {"True": "true", "False": "false", "None": "null"}.get(repr(value), str(value))
+    return text[:_SHOWN_CHARACTERS] + "..." * (len(text) > _SHOWN_CHARACTERS)
 
 
 def _suggest(key: str) -> str:
-    keys = list(known_keys())
-    name = key.rpartition(".")[2]
-    same_name = [known for known in keys if known.rpartition(".")[2] == name]
+    """Judges by the part that is wrong. A section's name would make all its keys look alike."""
+    keys, parts = list(known_keys()), key.split(".")
+    same_name = [known for known in keys if known.rpartition(".")[2] == parts[-1]]
     if len(same_name) == 1:
         return f" Did you mean {same_name[0]}?"
-    return did_you_mean(key, keys) or " `qfleet presets cartpole` shows the keys."
+    section = max((f"{known}." for known in keys if key.startswith(f"{known}.")), default="")
+    wrong = key.removeprefix(section)
+    names = [known.removeprefix(section) for known in keys if known.startswith(section)]
+    nearest = get_close_matches(wrong.lower(), names, n=1)
+    nearest = nearest or [name for name in names if wrong in name.split("_")]
+    if nearest:
+        return f" Did you mean {section}{nearest[0]}?"
+    return " `qfleet presets cartpole` shows the keys."

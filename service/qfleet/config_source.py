@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 from gymnasium.wrappers import FrameStackObservation
 
-from qfleet import config_text, presets, trust
+from qfleet import config_text, presets, stored_config, trust
 from qfleet.config_check import refuse_inert, validate
+from qfleet.config_limits import STORED, TYPED
 from qfleet.config_text import Overrides, Tree, merge
 from qfleet.import_path import allow_imports_from
+from qfleet.run_folder import RunFolder
 from qfleet_actors import atari
 from qfleet_actors.envs import find_env, open_env, staying_put
 from qfleet_actors.probe import is_grid_of_codes
@@ -20,12 +22,10 @@ from qfleet_actors.spaces import describe
 from qfleet_actors.wrapping import layers
 from qfleet_core.config import Config
 from qfleet_core.errors import BadInputError, did_you_mean
-from qfleet_core.migrations import upgraded
 from qfleet_core.seeds import keeping_globals
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
-_MAX_FILE_BYTES = 1_000_000
 _NATURE_MIN_SIDE = 36
 _HEADINGS = Config.model_fields.keys()
 
@@ -96,19 +96,20 @@ def _read_name(name: str) -> Tree:
     if name in presets.names():
         return {"preset": name}
     if path.is_file():
-        if path.stat().st_size > _MAX_FILE_BYTES:
-            raise BadInputError(f"{name} is not a config file: it is larger than 1 MB.")
-        tree = config_text.parse(path.read_bytes(), name)
+        is_runs_own = path.name == "config.yaml" and trust.is_run(path.parent)
+        with path.open("rb") as file:
+            text = file.read(None if is_runs_own else int(TYPED.size_bytes) + 1)
+        tree = config_text.parse(text, name, STORED if is_runs_own else TYPED)
         if not isinstance(tree, dict):
             raise BadInputError(f"{name} should hold key: value pairs, such as `preset: cartpole`.")
         # A heading with nothing under it, as when its keys are commented out, changes nothing.
-        tree = {key: v for key, v in tree.items() if v is not None or key not in _HEADINGS}
-        config_text.refuse_repeats(tree, name)
-        tree = merge({}, tree)
+        written = {key: v for key, v in tree.items() if v is not None or key not in _HEADINGS}
+        tree = merge({}, written)
+        config_text.refuse_repeats(written, name)
         if isinstance(tree.get("env"), dict) and tree["env"].get("kwargs", {}) is None:
             del tree["env"]["kwargs"]
-        if path.name == "config.yaml" and trust.is_run(path.parent):
-            tree |= upgraded(tree)
+        if is_runs_own:
+            tree |= stored_config.completed(tree, RunFolder(path.parent))
             trust.admit_config(validate(tree, {}), path.parent)
         else:
             allow_imports_from(path.parent, Path.cwd())

@@ -5,16 +5,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
+import yaml as pyyaml
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import ScalarNode
+from ruamel.yaml.representer import SafeRepresenter
 from ruamel.yaml.resolver import VersionedResolver
 
+from qfleet.config_limits import STORED, TYPED, Limits, excess
 from qfleet_core.config import Config
 from qfleet_core.errors import BadInputError
 
 Tree = dict[str, Any]
 Overrides = Mapping[str, Any] | Sequence[str]
+
+_MAX_KEY_CHARACTERS = 1_000
 
 
 class _Resolver(VersionedResolver):
@@ -26,20 +31,41 @@ class _Resolver(VersionedResolver):
         return super().resolve(kind, value, implicit)
 
 
+class _Representer(SafeRepresenter):
+    """Writes what readers of YAML 1.1, such as PyYAML, take the same way."""
+
+    def number(self, value: float) -> ScalarNode:
+        node = pyyaml.representer.SafeRepresenter().represent_float(value)
+        return self.represent_scalar(node.tag, node.value)
+
+    def text(self, value: str) -> ScalarNode:
+        tag = pyyaml.resolver.Resolver().resolve(pyyaml.ScalarNode, value, (True, False))
+        style = None if tag.endswith(":str") and value.isprintable() else '"'
+        return self.represent_scalar("tag:yaml.org,2002:str", value, style)
+
+
+_Representer.add_representer(float, _Representer.number)
+_Representer.add_representer(str, _Representer.text)
+
+
 def _yaml() -> YAML:
     # YAML 1.2, in which 1e-4 is a number and a repeated key is an error.
     yaml = YAML(typ="safe", pure=True)
-    yaml.Resolver = _Resolver
+    yaml.Resolver, yaml.Representer = _Resolver, _Representer
     return yaml
 
 
-def parse(text: str | bytes, source: str) -> Any:
+def parse(text: str | bytes, source: str, limits: Limits = STORED) -> Any:
     try:
-        return _yaml().load(text)
-    except (YAMLError, ValueError) as error:
+        if not (fault := excess(text, limits)):
+            return _yaml().load(text)
+    except (YAMLError, pyyaml.YAMLError, LookupError, TypeError, ValueError) as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
         line = f", line {mark.line + 1}" if mark else ""
         raise BadInputError(f"{source}{line} is not valid YAML: {problem or error}") from None
+    raise BadInputError(
+        f"{source} {fault}. Keep large data in a file of its own, and give its path as a kwarg."
+    )
 
 
 def dump(config: Config) -> str:
@@ -68,6 +94,12 @@ def merge(base: Tree, changes: Mapping[str, Any], path: tuple[str, ...] = ()) ->
                 "Settings are stored as JSON: quote the key, or give a list."
             )
         key, *inner = [written] if is_data else written.split(".")
+        whole = ".".join((*path, written))
+        if len(whole) > _MAX_KEY_CHARACTERS or len(path) + len(inner) >= STORED.depth:
+            raise BadInputError(
+                f"The key {whole:.60}... has more than {_MAX_KEY_CHARACTERS:,} characters or "
+                f"{STORED.depth} parts."
+            )
         for name in reversed(inner):
             value = {name: value}
         if isinstance(value, Mapping):
@@ -93,9 +125,9 @@ def override_tree(overrides: Overrides) -> Tree:
         key, equals, text = override.partition("=")
         if not (key and equals and text):
             raise BadInputError(
-                f"{override!r} is not an override. Write key=value, such as learner.gamma=0.99."
+                f"{override!r:.80} is not an override. Write key=value, such as learner.gamma=0.99."
             )
-        tree = merge(tree, {key: parse(text, f"The value in {override}")})
+        tree = merge(tree, {key: parse(text, f"The value in {override:.80}", TYPED)})
     return tree
 
 

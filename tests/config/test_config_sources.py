@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+import qfleet
 from qfleet import config_text, presets
 from qfleet.config_source import load_config, preset_config
 from qfleet.preflight import check_env
@@ -78,9 +79,8 @@ def test_a_schedule_is_linear_then_flat_and_one_end_can_be_overridden():
 
 
 @pytest.mark.parametrize("name", presets.names())
-def test_a_saved_config_reads_back_with_the_same_effect(name):
-    text = config_text.dump(preset_config(name))
-    assert config_text.dump(load_text(text)) == text
+def test_a_printed_preset_reads_back_as_itself(name):
+    assert load_text(config_text.dump(preset_config(name))) == preset_config(name)
 
 
 @pytest.mark.parametrize(
@@ -157,3 +157,8 @@ def test_dots_inside_a_kwarg_are_the_users_own():
 def test_an_environment_object_is_not_a_config():
     with pytest.raises(BadInputError, match="name a class or function"):
         load_config(gym.make("CartPole-v1"))
+
+
+def test_dir_lists_the_functions_and_each_can_be_had():
+    assert {"check", "train", "BadInputError"} <= set(dir(qfleet))
+    assert all(callable(getattr(qfleet, name)) for name in qfleet.__all__)
