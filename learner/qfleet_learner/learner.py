@@ -6,14 +6,15 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from qfleet_core import gpus
 from qfleet_core.config import Config
-from qfleet_core.errors import DivergedError
+from qfleet_core.errors import DivergedError, TrainingError
 from qfleet_core.networks import build_network, get_weights, require_same_shapes, set_weights
 from qfleet_core.own_network import blank_stacks
 from qfleet_core.precision import learning_dtype
 from qfleet_core.records import Draw, LearnerReport, LearnerState, Priorities, Weights
 from qfleet_core.seeds import Stream, draw_seeds, generator
-from qfleet_core.sizing import cache_slots
+from qfleet_core.sizing import cache_misfit, cache_slots
 from qfleet_core.spec import Spec
 from qfleet_learner.capture import cuda_graph
 from qfleet_learner.feed import Batch, Feed
@@ -26,24 +27,31 @@ from qfleet_learner.update import Outcome, UpdateStep
 Result = Weights | Priorities | None
 
 
-def choose_device(setting: str) -> torch.device:
-    if setting == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    return torch.device(setting)
+def choose_device(setting: str, granted_gpu: bool = False) -> torch.device:
+    """The CPU, if that was asked for or there is no card. `granted_gpu` is a scheduler's word."""
+    if setting == "cpu":
+        return torch.device("cpu")
+    if not (fault := gpus.torch_fault()):
+        return torch.device("cuda")
+    if setting == "cuda" or granted_gpu or gpus.has_card():
+        raise TrainingError(gpus.refusal("learner.device", setting, fault))
+    return torch.device("cpu")
 
 
 class Learner:
     """Nothing leaves it, neither priorities nor weights, before it is known to be finite."""
 
-    def __init__(self, config: Config, spec: Spec) -> None:
+    def __init__(self, config: Config, spec: Spec, granted_gpu: bool = False) -> None:
         self._config = config
-        self._device = device = choose_device(config.learner.device)
+        self.device = device = choose_device(config.learner.device, granted_gpu)
         first_weights, noise = draw_seeds(generator(config.seed, Stream.LEARNER), 2).tolist()
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(first_weights)
             network = build_network(config.network, spec).to(device)
         self.step = UpdateStep(config, network, torch.Generator(device).manual_seed(noise))
         free_gpu_bytes = torch.cuda.mem_get_info()[0] if device.type == "cuda" else None
+        if free_gpu_bytes is not None and (misfit := cache_misfit(config, spec, free_gpu_bytes)):
+            raise TrainingError(misfit)
         self.feed = Feed(config, spec, cache_slots(config, spec, free_gpu_bytes), device)
         self._witness = blank_stacks(spec, 1).to(device)
         self._sums, self._summed = np.zeros(4), 0
@@ -59,9 +67,9 @@ class Learner:
             step.online.readers.centre_on(batch.observations)
             step.target.readers.centre_on(batch.observations)
         # The user's own code may branch on values, which a graph would fix for ever.
-        graph = self._device.type == "cuda" and config.learner.cuda_graph
+        graph = self.device.type == "cuda" and config.learner.cuda_graph
         record = cuda_graph if graph and not config.network.is_own else None
-        dtype = learning_dtype(config, self._device)
+        dtype = learning_dtype(config, self.device)
         self.method = ", ".join(speed_up(step, batch, dtype, record))
 
     def train(self, draw: Draw) -> Iterator[Result]:
@@ -95,7 +103,7 @@ class Learner:
         tensors = {name: t.cpu().numpy().copy() for name, t in self._state_tensors().items()}
         if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
             raise DivergedError(f"the optimiser is not finite after update {self.step.updates}")
-        tensors[f"generator.{self._device.type}"] = self.step.generator.get_state().numpy()
+        tensors[f"generator.{self.device.type}"] = self.step.generator.get_state().numpy()
         return LearnerState(self.step.updates, tensors)
 
     def restore(self, state: LearnerState) -> None:
@@ -106,7 +114,7 @@ class Learner:
         self.step.updates = state.updates
         for name, tensor in ours.items():
             tensor.copy_(torch.tensor(state.tensors[name]))
-        if (saved := state.tensors.get(f"generator.{self._device.type}")) is not None:
+        if (saved := state.tensors.get(f"generator.{self.device.type}")) is not None:
             self.step.generator.set_state(torch.tensor(saved))
         else:  # A CPU's generator and a GPU's are different algorithms.
             rng = generator(self._config.seed, Stream.LEARNER, state.updates)
@@ -129,7 +137,7 @@ class Learner:
         report = LearnerReport(
             updates,
             updates * self._config.learner.batch_size,
-            self._device.type,
+            self.device.type,
             self.method,
             self.feed.used_bytes,
             self._busy_seconds,
@@ -156,7 +164,7 @@ class Learner:
         if values := online.value_scale:
             self._knows_rewards = self._knows_rewards or bool(values.batches)
             if self._knows_rewards or rewards.any():  # zeros alone have no units
-                values.observe(upload(rewards, torch.float32, self._device), batches)
+                values.observe(upload(rewards, torch.float32, self.device), batches)
                 units_are_new |= not self._knows_rewards
         if units_are_new:  # or targets would stay in other units until the target next moved
             step.target_flat.copy_(step.online_flat)

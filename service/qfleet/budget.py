@@ -1,125 +1,87 @@
-"""Fitting the replay, the learner's cache and the processes into memory before a run starts."""
+"""Fitting the replay into the memory that the processes leave, before a run starts."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import pairwise
+from dataclasses import replace
 
 from pydantic import ValidationError
 
-from qfleet_actors.probe import Probe
-from qfleet_core.config import Config, NetworkConfig
+from qfleet.footprint import TORCH_PROCESS_BYTES as TORCH_PROCESS_BYTES
+from qfleet.footprint import Footprint
+from qfleet_core.config import Config
 from qfleet_core.errors import BadInputError
-from qfleet_core.sizing import GB, cache_slots
+from qfleet_core.sizing import GB, NetworkSize
 from qfleet_core.spec import Spec
 from qfleet_replay.memory import full_bytes
-
-TORCH_PROCESS_BYTES = 250_000_000
-_RAY_BYTES = 500_000_000
-_ENV_PROCESS_BYTES = 60_000_000
 
 
 def size(count: float) -> str:
     return f"{count / GB:,.1f} GB" if count >= GB else f"{count / 1e6:,.1f} MB"
 
 
-def network_bytes(network: NetworkConfig, spec: Spec) -> int:
-    """About one copy of the weights. A built-in network's are counted without torch."""
-    if network.is_own:
-        from qfleet_core.own_network import OwnNetwork
-
-        return 4 * sum(t.numel() for t in OwnNetwork(network, spec).state_dict().values())
-    images = spec.images if network.has_torso else {}
-    count, features = 0, spec.stack * sum(x.features for x in spec.leaves if x not in images)
-    for channels, *sides in images.values():
-        for width, kernel, stride in network.convolutions if network.kind == "cnn" else ():
-            count += channels * width * kernel**2
-            channels, sides = width, [(side - kernel) // stride + 1 for side in sides]
-        for base in (16, 32, 32) if network.kind == "impala" else ():
-            width = base * network.impala_width
-            count += 9 * width * (channels + 4 * width)
-            channels, sides = width, [(side + 1) // 2 for side in sides]
-        features += channels * (network.pool_size**2 if network.pool_size else math.prod(sides))
-    count += (
-        2 * network.standardise_observations * sum(x.features * x.has_units for x in spec.leaves)
-    )
-    layers = [a * b for a, b in pairwise([features, *network.hidden, spec.actions])]
-    copies = (1 + network.dueling) * (1 + network.noisy)
-    return 4 * (count + sum(layers[:-2]) + copies * sum(layers[-2:]))
-
-
-def learner_bytes(config: Config, spec: Spec) -> int:
-    """The frame cache; a batch's two stacks, and those again as floats; and weights.
-
-    The weights are there six times: online, target, gradient, Adam's two moments and a broadcast.
-    """
-    cached = 0 if config.learner.device == "cuda" else cache_slots(config, spec)
-    per_sample = 10 * spec.stack
-    frames = cached * config.chunk_frames + config.learner.batch_size * per_sample
-    return TORCH_PROCESS_BYTES + frames * spec.frame_bytes + 6 * network_bytes(config.network, spec)
-
-
-def local_overhead_bytes(config: Config, spec: Spec, serial: bool) -> int:
-    """All but the replay, when every role is on one machine."""
-    envs = config.actors.first_count * config.actors.envs_per_actor
-    unsent = envs * (2 * config.chunk_frames + 5 * spec.stack) * spec.frame_bytes
-    processes = 0 if serial else _RAY_BYTES + (config.actors.first_count + 1) * TORCH_PROCESS_BYTES
-    acting = 2 * (config.actors.first_count + 1) * network_bytes(config.network, spec)
-    instances = envs + min(config.actors.envs_per_actor, config.eval.episodes)
-    processes += spec.habits.own_process * instances * _ENV_PROCESS_BYTES
-    return learner_bytes(config, spec) + unsent + processes + acting
-
-
-def replay_budget(config: Config, probe: Probe, free_bytes: int, overhead_bytes: int) -> int:
-    """The bytes that the replay may take. Refuses a replay that would not fit in them."""
-    room = free_bytes - overhead_bytes
-    weights = network_bytes(config.network, probe.spec)
-    if room <= 0 and 10 * weights > free_bytes:
-        network = config.network
-        setting = f"kind={network.kind}" if network.is_own else f"hidden={list(network.hidden)}"
-        raise BadInputError(
-            f"With network.{setting}, the network takes about "
-            f"{size(weights)} for {config.env.id}. Training keeps ten copies, and "
-            f"{size(free_bytes)} is free. Make the network, or the observations, smaller."
-        )
-    if room <= 0:
-        raise BadInputError(
-            f"With actors.count={config.actors.count}, the processes and the learner's cache need "
-            f"about {size(overhead_bytes)}, and {size(free_bytes)} is free. Lower actors.count, "
-            "actors.envs_per_actor, learner.batch_size or learner.cache_gb."
-        )
-    capacity, asked = config.replay.capacity, config.replay.memory_gb
-    if asked is None:
-        # Resets can leave chunks half empty.
-        incompressible = _incompressible_bytes(config, probe.spec)
-        budget = min(room // 2, 2 * full_bytes(config, capacity, incompressible))
-        limit, other_fix = f"{size(room // 2)}, half of the free memory", "set replay.memory_gb"
-    elif asked * GB > room:
+def replay_budget(run: Footprint, free_bytes: int, overhead: Callable[[Footprint], int]) -> int:
+    """The bytes that the replay may take beside the `overhead`. Refuses what would not fit."""
+    config, asked = run.config, run.config.replay.memory_gb
+    room = free_bytes - overhead(run)
+    if _needed(run) <= (budget := _budget(run, room)):
+        return budget
+    if room > 0 and asked and asked * GB > room:
         raise BadInputError(
             f"replay.memory_gb={asked:g} is more than the {size(room)} of memory that is free "
             "beside the other roles. Lower it."
         )
-    else:
-        budget = int(asked * GB)
-        limit, other_fix = f"replay.memory_gb={asked:g}", "raise replay.memory_gb"
-
-    needed = full_bytes(config, capacity, probe.chunk_bytes)
-    if needed > budget:
-        advice = "You must"
-        for smaller in _smaller_replays(config):
-            # A tiny replay has shorter chunks, which take no more than the one that was measured.
-            chunk_bytes = min(probe.chunk_bytes, _incompressible_bytes(smaller, probe.spec))
-            if full_bytes(smaller, smaller.replay.capacity, chunk_bytes) <= 0.95 * budget:
-                advice = f"Set replay.capacity={smaller.replay.capacity}"
-                if smaller.warmup_transitions != config.warmup_transitions:
-                    advice += f" replay.warmup_transitions={smaller.warmup_transitions}"
-                advice += ", or"
-                break
-        raise BadInputError(
-            f"replay.capacity={capacity} needs about {size(needed)} of memory, and the "
-            f"budget is {limit}. {advice} {other_fix}."
+    fitting = (
+        each.config
+        for each in _with_smaller_replays(run)
+        if _needed(each) <= 0.95 * _budget(each, free_bytes - overhead(each))
+    )
+    advice = None
+    if smaller := next(fitting, None):
+        advice = f"Set replay.capacity={smaller.replay.capacity}"
+        if smaller.warmup_transitions != config.warmup_transitions:
+            advice += f" replay.warmup_transitions={smaller.warmup_transitions}"
+    needs = f"replay.capacity={config.replay.capacity} needs about {size(_needed(run))} of memory"
+    if room > 0:
+        limit = (
+            f"replay.memory_gb={asked:g}" if asked else f"{size(budget)}, half of the free memory"
         )
-    return budget
+        raise BadInputError(
+            f"{needs}, and the budget is {limit}. {f'{advice}, or' if advice else 'You must'} "
+            f"{'raise' if asked else 'set'} replay.memory_gb."
+        )
+    if advice:
+        raise BadInputError(
+            f"{needs}, the processes and their messages need {size(overhead(run))}, and "
+            f"{size(free_bytes)} is free. {advice}, or lower learner.prefetch_batches."
+        )
+    network, weights = config.network, run.sizes.network.weight_bytes
+    unweighted = replace(run, sizes=replace(run.sizes, network=NetworkSize()))
+    if overhead(run) > 2 * overhead(unweighted):
+        setting = f"kind={network.kind}" if network.is_own else f"hidden={list(network.hidden)}"
+        raise BadInputError(
+            f"With network.{setting}, the network takes about {size(weights)} for "
+            f"{config.env.id}. Training it needs {size(overhead(run))}, and {size(free_bytes)} is "
+            "free. Make the network, the observations or learner.batch_size smaller."
+        )
+    raise BadInputError(
+        f"With actors.count={config.actors.count}, the processes and the learner's cache need "
+        f"about {size(overhead(run))}, and {size(free_bytes)} is free. Lower actors.count, "
+        "actors.envs_per_actor, learner.batch_size or learner.cache_gb."
+    )
+
+
+def _needed(run: Footprint) -> int:
+    return full_bytes(run.config, run.config.replay.capacity, run.sizes.chunk_bytes)
+
+
+def _budget(run: Footprint, room: int) -> int:
+    """Nothing, if more is asked for than there is room for."""
+    config = run.config
+    if asked := config.replay.memory_gb:
+        return int(asked * GB) if asked * GB <= room else 0
+    # Resets can leave chunks half empty.
+    most = full_bytes(config, config.replay.capacity, _incompressible_bytes(config, run.spec))
+    return min(room // 2, 2 * most)
 
 
 def _incompressible_bytes(config: Config, spec: Spec) -> int:
@@ -127,8 +89,9 @@ def _incompressible_bytes(config: Config, spec: Spec) -> int:
     return config.chunk_frames * spec.frame_bytes * 256 // 255 + 16
 
 
-def _smaller_replays(config: Config) -> Iterator[Config]:
-    """The valid configs with a smaller capacity of two significant digits, largest first."""
+def _with_smaller_replays(run: Footprint) -> Iterator[Footprint]:
+    """The valid runs with a smaller capacity of two significant digits, largest first."""
+    config = run.config
     for power in reversed(range(len(str(config.replay.capacity)) - 1)):
         for capacity in range(99 * 10**power, 9 * 10**power, -(10**power)):
             if capacity < config.replay.capacity:
@@ -136,4 +99,7 @@ def _smaller_replays(config: Config) -> Iterator[Config]:
                 warmup = min(config.replay.warmup_transitions, capacity)
                 tree["replay"] |= {"capacity": capacity, "warmup_transitions": warmup}
                 with suppress(ValidationError):
-                    yield Config.model_validate(tree)
+                    smaller = Config.model_validate(tree)
+                    # A tiny replay has shorter chunks, which take no more than the measured one.
+                    chunk = min(run.sizes.chunk_bytes, _incompressible_bytes(smaller, run.spec))
+                    yield replace(run, config=smaller, sizes=replace(run.sizes, chunk_bytes=chunk))

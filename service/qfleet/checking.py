@@ -9,9 +9,10 @@ from unittest import mock
 import torch
 from pydantic import BaseModel
 
-from qfleet import budget, bundle, machine, preflight
+from qfleet import bundle, machine, preflight
 from qfleet.config_source import Source, load_config
 from qfleet.config_text import Overrides
+from qfleet.footprint import Footprint
 from qfleet.forecast import Forecast, Speeds, forecast
 from qfleet.preflight import Plan
 from qfleet_actors.actor import Actor
@@ -20,7 +21,7 @@ from qfleet_core.errors import BadInputError
 from qfleet_core.records import Draw, Packet
 from qfleet_core.seeds import keeping_globals
 from qfleet_core.spec import Spec
-from qfleet_learner.learner import Learner, choose_device
+from qfleet_learner.learner import Learner
 from qfleet_replay.gate import Gate
 from qfleet_replay.memory import full_bytes
 from qfleet_replay.replay import Replay
@@ -39,7 +40,7 @@ class Checkup(BaseModel, frozen=True):
     replay_bytes: int
     """When full, if frames compress as they did in random play."""
     other_bytes: int
-    """Processes, networks and the learner's cache."""
+    """Processes, networks, messages and the learner's cache, each at its peak."""
     free_bytes: int
     cores: int
     speeds: Speeds
@@ -61,7 +62,7 @@ def check(config: Source, overrides: Overrides = (), *, seconds: float = 2.0) ->
         settings, files = plan.config, bundle.gather(plan.policy_info())
         caller_threads = torch.get_num_threads()
         try:
-            speeds, network_bytes = _measure(plan, seconds)
+            speeds = _measure(plan, seconds)
         finally:
             torch.set_num_threads(caller_threads)
     return Checkup(
@@ -69,10 +70,10 @@ def check(config: Source, overrides: Overrides = (), *, seconds: float = 2.0) ->
         spec=plan.spec,
         network=settings.network.kind,
         standardised=settings.network.standardise_observations,
-        network_bytes=network_bytes,
+        network_bytes=plan.sizes.network.weight_bytes,
         local_files=list(files),
         replay_bytes=full_bytes(settings, settings.replay.capacity, found.chunk_bytes),
-        other_bytes=budget.local_overhead_bytes(settings, plan.spec, serial=False),
+        other_bytes=Footprint(settings, plan.spec, plan.sizes).local_bytes(),
         free_bytes=free_bytes,
         cores=plan.cores,
         speeds=speeds,
@@ -80,7 +81,7 @@ def check(config: Source, overrides: Overrides = (), *, seconds: float = 2.0) ->
     )
 
 
-def _measure(plan: Plan, seconds: float) -> tuple[Speeds, int]:
+def _measure(plan: Plan, seconds: float) -> Speeds:
     config = plan.config
     # A replay that is warm at once, and never makes the learner wait.
     free_running = {"enabled": True, "warmup_transitions": 0, "samples_per_insert": 1e12}
@@ -119,13 +120,12 @@ def _measure(plan: Plan, seconds: float) -> tuple[Speeds, int]:
         list(learner.train(Draw(0, [replay.draw(requests[0])])))
         return (learner.step.updates - before) * config.learner.batch_size
 
-    speeds = Speeds(
+    return Speeds(
         actor_env_steps_per_second=rows_per_second * real_share,
         learner_samples_per_second=_rate(learn, seconds),
-        learner_device=choose_device(config.learner.device).type,
+        learner_device=learner.device.type,
         learner_threads=threads,
     )
-    return speeds, weights.flat.nbytes
 
 
 def _rate(work: Callable[[], int], seconds: float) -> float:

@@ -3,12 +3,16 @@
 from dataclasses import dataclass, field, replace
 
 from qfleet import budget, machine, trust
+from qfleet.footprint import Footprint, Sizes
 from qfleet.status import Role
+from qfleet.survey import survey
 from qfleet_actors.envs import open_env, staying_put
 from qfleet_actors.probe import Probe, find_spec, probe
+from qfleet_core import gpus
 from qfleet_core.config import Config, EnvConfig, StopConfig
 from qfleet_core.errors import BadInputError
 from qfleet_core.saved_policy import PolicyInfo, Provenance
+from qfleet_core.sizing import cache_misfit
 from qfleet_core.spec import Spec
 
 _MOST_EVALUATION_ENVS = 32
@@ -28,6 +32,7 @@ class Plan:
     cores: int
     """Of this machine, or of the whole cluster, at launch."""
     code: Provenance = field(default_factory=Provenance)
+    sizes: Sizes = field(default_factory=Sizes)
 
     def policy_info(self, env_steps: int = 0, score: float | None = None) -> PolicyInfo:
         config = self.config
@@ -45,14 +50,8 @@ class Plan:
     @property
     def role_bytes(self) -> dict[Role, int]:
         """The most memory that one process of each role needs. A replay's is that of one shard."""
-        base = budget.TORCH_PROCESS_BYTES
-        acting = base + 2 * budget.network_bytes(self.config.network, self.spec)
-        return {
-            "learner": budget.learner_bytes(self.config, self.spec),
-            "replay": base // 2 + self.replay_budget_bytes // self.config.shards,
-            "evaluator": acting,
-            "actor": acting,
-        }
+        roles = Footprint(self.config, self.spec, self.sizes).roles
+        return roles | {"replay": roles["replay"] + self.replay_budget_bytes // self.config.shards}
 
     @property
     def evaluates_in_training(self) -> bool:
@@ -122,28 +121,38 @@ def plan_local(config: Config, found: Probe, serial: bool) -> Plan:
     config = _fitted(config, found)
     if serial and config.actors.count == "auto":
         raise BadInputError("actors.count=auto needs Ray. Give a number, or drop --serial.")
-    overhead = budget.local_overhead_bytes(config, found.spec, serial)
-    replay_bytes = budget.replay_budget(config, found, machine.free_memory_bytes(), overhead)
-    for key, device in (("learner", config.learner.device), ("actors", config.actors.device)):
-        if device == "cuda":
-            _require_gpu(f"{key}.device")
-    return Plan(config, found.spec, replay_bytes, machine.cores())
+    devices = {"learner.device": config.learner.device, "actors.device": config.actors.device}
+    wanting = {key: device for key, device in devices.items() if device != "cpu"}
+    has_card = bool(wanting) and gpus.has_card()
+    for key, device in wanting.items():
+        if device == "cuda" and not has_card:
+            raise BadInputError(f"{key}=cuda needs a GPU, but no GPU is visible. Set {key}=cpu.")
+    seen = survey(config.network, found.spec, has_card, may_load_torch=serial)
+    if seen.gpu_fault:
+        raise BadInputError(gpus.refusal(*next(iter(wanting.items())), seen.gpu_fault))
+    sizes = Sizes(seen.network, found.chunk_bytes, has_card and "learner.device" in wanting)
+    run = Footprint(config, found.spec, sizes, serial)
+    if sizes.learner_has_gpu and (
+        misfit := cache_misfit(config, found.spec, seen.gpu_bytes - run.update_bytes)
+    ):
+        raise BadInputError(misfit)
+    replay_bytes = budget.replay_budget(run, machine.free_memory_bytes(), Footprint.local_bytes)
+    return Plan(config, found.spec, replay_bytes, machine.cores(), sizes=sizes)
 
 
-def plan_cluster(config: Config, found: Probe, home_memory_bytes: int, cores: int) -> Plan:
-    """Checks the replay against the node that it will share with the learner."""
+def plan_cluster(
+    config: Config, found: Probe, home_memory_bytes: int, cores: int, *, has_gpu: bool = False
+) -> Plan:
+    """Checks the replay against the node that it will share with the learner and the evaluator.
+
+    `has_gpu` says that Ray will give the learner one. The learner itself checks that card.
+    """
     config = _fitted(config, found)
-    overhead = budget.learner_bytes(config, found.spec)
-    replay_bytes = budget.replay_budget(config, found, home_memory_bytes, overhead)
-    return Plan(config, found.spec, replay_bytes, cores)
-
-
-def _require_gpu(key: str) -> None:
-    import torch
-
-    if not torch.cuda.is_available():
-        cause = "no GPU is visible" if torch.version.cuda else "this torch is a CPU-only build"
-        raise BadInputError(f"{key}=cuda needs a GPU, but {cause}. Set {key}=cpu.")
+    seen = survey(config.network, found.spec, wants_gpu=False, may_load_torch=False)
+    sizes = Sizes(seen.network, found.chunk_bytes, has_gpu or config.learner.device == "cuda")
+    run = Footprint(config, found.spec, sizes)
+    replay_bytes = budget.replay_budget(run, home_memory_bytes, Footprint.home_bytes)
+    return Plan(config, found.spec, replay_bytes, cores, sizes=sizes)
 
 
 def _check_evaluation(env: EnvConfig, trained: Spec, kwargs: object) -> None:

@@ -63,6 +63,9 @@ def refusal(config, *overrides):
         ("cartpole preset=apx", "Did you mean apex?"),
         ("cartpole gamma=0.9", "Did you mean learner.gamma?"),
         ("cartpole exploration.epsilon.ned=0", "Did you mean exploration.epsilon.end?"),
+        ("cartpole learner.optimizer=sgd", "learner.optimizer is not a setting. `qfleet presets"),
+        ("cartpole learner.batch=8", "Did you mean learner.batch_size?"),
+        ("cartpole leaner.gama=0.9", "Did you mean learner.gamma?"),
         ("cartpole seed", "'seed' is not an override"),
         ("cartpole .=1", "is not a setting"),
         ("cartpole learner=3", "learner=3: should be a section"),
@@ -75,6 +78,7 @@ def refusal(config, *overrides):
         ("cartpole network.hidden=[8,0]", "network.hidden=[8, 0]: 0 should be greater"),
         ("cartpole network.hidden=[8,", "is not valid YAML"),
         ("cartpole network.hidden=[1e7,1e7]", "the network takes about 400,000"),
+        ("cartpole network.hidden=[1e18,1e18]", "The network cannot be built"),
         ("cartpole network.kind=cnn", "network.kind=cnn needs images"),
         (
             "cartpole network.spectral_norm=true",
@@ -104,7 +108,8 @@ def test_a_refusal_names_the_fault(arguments, message):
         (b"preset: cartpole\nlearner:\n\tgamma: 1", "my.yaml, line 3 is not valid YAML"),
         (b"preset: cartpole\nleaner:", "Did you mean learner?"),
         (b"\x89PNG\r\n", "my.yaml is not valid YAML"),
-        pytest.param(b"#" * 1_000_001, "larger than 1 MB", id="huge"),
+        (b"seed: !!bool 3", "my.yaml is not valid YAML"),
+        (b"seed: {{ seed }}", "my.yaml"),
     ],
 )
 def test_a_broken_file_is_named(content, message):

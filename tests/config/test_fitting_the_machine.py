@@ -2,14 +2,18 @@
 
 import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import qfleet
 from acting import set_up
-from qfleet import budget, machine, preflight
+from qfleet import machine, preflight
 from qfleet.config_source import load_config
+from qfleet.footprint import Footprint, Sizes
+from qfleet_core import network_size
 from qfleet_core.config import NetworkConfig
 from qfleet_core.networks import QNetwork, get_weights
 
@@ -104,15 +108,45 @@ def test_a_replay_of_the_suggested_capacity_fills_up_within_its_budget():
 @pytest.mark.parametrize(
     "network",
     [
-        {"hidden": [300, 200, 100], "noisy": True},
-        {"hidden": []},
-        {"kind": "cnn", "hidden": [512], "dueling": True},
-        {"kind": "impala", "hidden": [64]},
-        {"kind": "impala", "pool_size": 6, "hidden": [512], "dueling": True, "noisy": True},
+        {"hidden": [30, 20], "noisy": True, "quantiles": 8},
+        {"kind": "cnn", "hidden": [64], "dueling": True, "centre_images": True},
     ],
 )
-def test_the_networks_size_is_known_without_building_it(network):
+def test_a_network_too_large_to_build_is_measured_like_a_small_one(network, monkeypatch):
     _, spec = set_up("worlds:Drift-v0", {"env.frame_stack": 4}, side=84)
     config = NetworkConfig(**network)
-    built = get_weights(QNetwork(config, spec), 0).flat.nbytes
-    assert budget.network_bytes(config, spec) == pytest.approx(built, rel=0.01)
+    real = network_size.measure(config, spec)
+    assert real.weight_bytes == get_weights(QNetwork(config, spec), 0).flat.nbytes
+    assert 1 < real.sample_bytes / (4 * 4 * 84 * 84) < 3  # the input as floats, and a little more
+    monkeypatch.setattr(network_size, "_QUICK_BYTES", 0)
+    unbuilt = network_size.measure(config, spec)
+    assert unbuilt.weight_bytes == real.weight_bytes
+    assert unbuilt.sample_bytes == pytest.approx(real.sample_bytes, rel=0.1)  # layouts may differ
+
+
+def test_planning_for_ray_sizes_the_network_and_leaves_torch_unloaded():
+    script = (
+        "import sys; from qfleet import preflight, config_source, training\n"
+        "config = config_source.load_config('cartpole')\n"
+        "plan = preflight.plan_local(config, preflight.check_env(config), serial=False)\n"
+        "print(plan.sizes.network.weight_bytes, 'torch' in sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert printed == f"{planned(load_config('cartpole')).sizes.network.weight_bytes} False\n"
+
+
+def test_a_cluster_run_fits_the_memory_that_it_was_planned_for():
+    config = load_config("apex", ["replay.shards=2"])
+    needs = preflight.plan_cluster(config, preflight.check_env(config), 8 * 10**9, 4).role_bytes
+    assert 4 * 10**9 < needs["learner"] + 2 * needs["replay"] + needs["evaluator"] <= 8 * 10**9
+
+
+def test_chunks_that_are_drawn_from_beyond_the_cache_are_charged_to_both_ends():
+    def roles(*overrides):
+        config = load_config("dqn", ["learner.cache_gb=0", *overrides])
+        return Footprint(config, spec, Sizes(chunk_bytes=10**6)).roles
+
+    spec = preflight.check_env(load_config("dqn")).spec
+    few, many = roles("learner.prefetch_batches=1"), roles("learner.prefetch_batches=11")
+    for role in ("learner", "replay"):
+        assert many[role] - few[role] >= 10 * 32 * 10**6

@@ -60,7 +60,7 @@ def _findings(checkup: "Checkup") -> Iterator[tuple[str, str]]:
         more = f" and {len(files) - _FILES_SHOWN} more" * (len(files) > _FILES_SHOWN)
         yield "Your code", ", ".join(files[:_FILES_SHOWN]) + more
     replay, other = checkup.replay_bytes, checkup.other_bytes
-    parts = f"{size(replay)} of full replay, {size(other)} of processes and cache"
+    parts = f"{size(replay)} of full replay, {size(other)} of processes, messages and cache"
     yield "Memory", f"{size(replay + other)} of {size(checkup.free_bytes)} free: {parts}"
 
 
