@@ -49,7 +49,9 @@ class Scores(BaseModel, frozen=True):
     capped: int
     """Episodes cut off by the protocol's `max_episode_steps` or by the environment's own limit."""
     human_normalised: HumanNormalised | None
-    """For the 57 standard Atari games."""
+    """For whole games of the 57 standard Atari games."""
+    not_normalised: str | None = None
+    """Why one of those games has no human-normalised score."""
     policy: Which
     updates: int
     protocol: dict[str, Any]
@@ -101,7 +103,10 @@ def score_policy(
         std=stdev(result.scores) if len(result.scores) > 1 else None,
         scores=result.scores,
         capped=result.capped,
-        human_normalised=_human_normalised(info, result.scores),
+        human_normalised=_human_normalised(info, result),
+        not_normalised=atari_scores.objection(
+            info.eval_env, info.eval.max_episode_steps, capped=result.capped > 0
+        ),
         policy=which,
         updates=saved.weights.version,
         protocol=_protocol(info, seed),
@@ -144,10 +149,11 @@ def _at_most_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(callers)
 
 
-def _human_normalised(info: PolicyInfo, scores: list[float]) -> HumanNormalised | None:
-    if (reference := atari_scores.reference(info.eval_env)) is None:
+def _human_normalised(info: PolicyInfo, result: Evaluation) -> HumanNormalised | None:
+    steps, capped = info.eval.max_episode_steps, result.capped > 0
+    if (reference := atari_scores.reference(info.eval_env, steps, capped=capped)) is None:
         return None
-    normalised = list(map(reference.normalise, scores))
+    normalised = list(map(reference.normalise, result.scores))
     return HumanNormalised(
         mean=sum(normalised) / len(normalised),
         interval=mean_interval(normalised),

@@ -1,6 +1,8 @@
 import json
+import shutil
 import sys
 import threading
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from typer.testing import CliRunner
 import qfleet
 from qfleet import atari_scores, cli, machine
 from qfleet.playing import with_colour_screen
+from qfleet.run_folder import RunFolder
 from qfleet.video import open_video
 from qfleet_actors.atari import AtariGame
 from qfleet_actors.envs import make_env
@@ -99,14 +102,28 @@ def test_eval_gives_an_interval_and_counts_capped_episodes():
     assert 0 < result["capped"] == sum(length > 6 for length in lengths) < 20
 
 
-def test_eval_of_atari_states_the_protocol_and_the_human_normalised_score(breakout):
-    result = qfleet.evaluate(breakout, episodes=2)
+def test_whole_games_have_a_human_normalised_score_even_under_a_short_cap(breakout):
+    shutil.copytree(breakout, "run")
+    saved = RunFolder("run").policy("best")
+    protocol = saved.info.eval.model_copy(update={"env_kwargs": {}, "max_episode_steps": 5000})
+    info = saved.info.model_copy(update={"eval": protocol})
+    RunFolder("run").write_policy("best", replace(saved, info=info))
+    result = qfleet.evaluate("run", episodes=1)
+    assert (result.capped, result.not_normalised) == (0, None)
     assert result.human_normalised.mean == pytest.approx((result.mean - 1.7) / (30.5 - 1.7))
+    text = printed("eval", "run", "--episodes", 1)
+    assert "dqn_zoo" in text
+    assert "The reference protocol differs: it has no sticky actions" in text
+
+
+def test_eval_states_the_protocol_and_does_not_normalise_games_that_were_cut_short(breakout):
+    result = qfleet.evaluate(breakout, episodes=2)
+    assert result.human_normalised is None
     assert result.capped == 2  # by ALE's own frame cap, long before eval.max_episode_steps
     text = printed("eval", breakout, "--episodes", 2)
-    for fact in ("sticky_actions=0.25", "epsilon=1.0", "max_frames=300", "2 capped", "dqn_zoo"):
+    for fact in ("sticky_actions=0.25", "epsilon=1.0", "max_frames=300", "2 capped"):
         assert fact in text
-    assert "The reference protocol differs: it has no sticky actions" in text
+    assert "Human     none, because games are cut off after 300 frames" in text
 
 
 def test_an_atari_command_ends_with_nothing_on_standard_error(breakout, command):

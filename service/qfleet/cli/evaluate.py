@@ -44,6 +44,8 @@ def _lines(result: "Scores") -> Iterator[str]:
         yield f"Human     {human.mean:.1%}{_interval(human.interval, '.1%')}"
         scale = f"0% is {human.random_score:g} and 100% is {human.human_score:g}."
         yield from (f"{'':10}{note}" for note in (scale, human.source, human.caveat) if note)
+    elif result.not_normalised:
+        yield f"Human     none, because {result.not_normalised}"
     yield (
         f"Episodes  {len(scores):,}, scoring {min(scores):g} to {max(scores):g}; "
         f"{result.capped:,} capped by a time limit"
