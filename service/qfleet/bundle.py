@@ -11,6 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from qfleet import import_path
+from qfleet.run_folder import legible
 from qfleet_actors.envs import find_env, start_isolated
 from qfleet_core.config import NetworkConfig
 from qfleet_core.errors import BadInputError
@@ -31,6 +32,25 @@ def named_code(info: PolicyInfo) -> dict[str, str]:
     return named
 
 
+def named_modules(info: PolicyInfo) -> list[str]:
+    """Those that the settings name, and the one that defines the environment."""
+    named = [path.partition(":")[0] for path in named_code(info)]
+    return [*named, import_path.home_module(find_env(info.env.id))]
+
+
+def local_roots() -> set[Path]:
+    """The folders whose modules travel with a run."""
+    script = getattr(sys.modules["__main__"], "__file__", None)
+    return {*import_path.folders, *([Path(script).resolve().parent] if script else [])}
+
+
+def places_of(module: str) -> Iterator[tuple[Path, Path]]:
+    """The entry of the import path that has a module, and the package or file that holds it."""
+    for root in sorted(_roots(module.partition(".")[0])):
+        if place := _place(root, module):
+            yield root, place
+
+
 def given_text(info: PolicyInfo, env: bool = True) -> Iterator[tuple[str, str]]:
     """Every string in the network's kwargs, and with `env` in all others, with its key."""
     if isinstance(info.network, NetworkConfig) and info.network.is_own:
@@ -47,18 +67,17 @@ def gather(info: PolicyInfo) -> dict[str, bytes]:
     A package is taken whole. A module that uses `__file__` brings the files and folders beside it
     that it, or a kwarg, names.
     """
-    script = getattr(sys.modules["__main__"], "__file__", None)
-    local = {*import_path.folders, *([Path(script).resolve().parent] if script else [])}
-    modules = [path.partition(":")[0] for path in named_code(info)]
-    modules.append(import_path.home_module(find_env(info.env.id)))
+    local, modules = local_roots(), named_modules(info)
     files: dict[str, bytes] = {}
     given, room = [text for _, text in given_text(info)], MAX_BYTES
 
     def take(root: Path, place: Path) -> None:
         nonlocal room
-        for path in _files_in(place):
+        for path in files_in(place):
             if (name := path.relative_to(root).as_posix()) in files:
                 continue
+            if legible(name) != name:
+                raise BadInputError(f"The name of {legible(str(path))} is not UTF-8. Rename it.")
             room -= path.stat().st_size
             if room < 0 or len(files) == MAX_FILES:
                 raise BadInputError(
@@ -79,8 +98,8 @@ def gather(info: PolicyInfo) -> dict[str, bytes]:
     while modules:
         if (module := modules.pop()) not in seen:
             seen.add(module)
-            for root in _roots(module.partition(".")[0]) & local:
-                if place := _place(root, module):
+            for root, place in places_of(module):
+                if root in local:
                     take(root, place)
     return dict(sorted(files.items()))
 
@@ -125,7 +144,7 @@ def _place(root: Path, module: str) -> Path | None:
     return None
 
 
-def _files_in(place: Path) -> Iterator[Path]:
+def files_in(place: Path) -> Iterator[Path]:
     """Leaves out hidden files, caches, virtual environments and runs."""
     if place.is_file():
         yield place

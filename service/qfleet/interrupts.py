@@ -1,11 +1,36 @@
-"""Turning SIGINT, SIGTERM and SIGHUP into a request to stop, so that the run is saved first."""
+"""Turning a signal that would end the process into a request to stop, so that the run is saved."""
 
 import signal
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Self
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
+"""What batch schedulers send ahead of a kill, or at a limit."""
+
+
+def ending_signals() -> list[signal.Signals]:
+    """Besides SIGINT. One that is ignored, as SIGHUP is under nohup, stays so."""
+    others = (signal.SIGHUP, *_WARNINGS)
+    return [
+        signal.SIGTERM,
+        *(n for n in others if signal.getsignal(n) not in (signal.SIG_IGN, None)),
+    ]
+
+
+@contextmanager
+def sparing_children() -> Iterator[None]:
+    """Processes that start in the block never get a scheduler's warning.
+
+    It may be sent to the whole job, and would kill the roles before they were saved.
+    """
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _WARNINGS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 class Interrupts:
@@ -14,9 +39,8 @@ class Interrupts:
     def __init__(self) -> None:
         self.received: signal.Signals | None = None
         on_main = threading.current_thread() is threading.main_thread()
-        self._previous = {number: signal.getsignal(number) for number in _SIGNALS if on_main}
-        if self._previous.get(signal.SIGHUP) == signal.SIG_IGN:  # as under nohup
-            del self._previous[signal.SIGHUP]
+        numbers = (signal.SIGINT, *ending_signals()) if on_main else ()
+        self._previous = {number: signal.getsignal(number) for number in numbers}
 
     def __enter__(self) -> Self:
         return self

@@ -1,17 +1,21 @@
 """Whether a folder, a config and other runs' weights may be put together."""
 
 from contextlib import suppress
+from typing import NamedTuple
 
+from qfleet.checkpoints import Model
 from qfleet.config_source import Request, preset_under, resolve
 from qfleet.config_text import Tree, leaves, merge
+from qfleet.lineage import Parent
 from qfleet.preflight import Plan
-from qfleet.run_folder import RunFolder
+from qfleet.run_folder import RunFolder, Which
 from qfleet.status import Status
 from qfleet_core.archive import DamagedFileError
 from qfleet_core.config import Config, Schedule, StopConfig
 from qfleet_core.errors import BadInputError
 from qfleet_core.records import Weights
 from qfleet_core.saved_policy import SavedPolicy, TableInfo
+from qfleet_core.spec import Array
 
 # What the stored networks, transitions, priorities, counters or best score depend on.
 _FIXED = (
@@ -34,10 +38,17 @@ _FIXED = (
 )
 
 
+class Lender(NamedTuple):
+    """The policy that `--from` names."""
+
+    parent: Parent
+    policy: SavedPolicy
+
+
 def saved_config(folder: RunFolder) -> Config | None:
     """The config of the work that the folder holds, if any. Refuses a folder that is no run."""
     if not folder.storage.names("leases"):
-        folder.require_empty()
+        folder.require_empty("leases")  # which a full disk may have left empty
     holds_work = folder.storage.names("checkpoints") or folder.storage.names("policies")
     return folder.config() if holds_work else None
 
@@ -47,6 +58,23 @@ def preset_of(folder: RunFolder) -> str | None:
     with suppress(BadInputError):
         return folder.status().preset
     return None
+
+
+def settings_for(
+    folder: RunFolder,
+    request: Request,
+    saved: Config | None,
+    began_from: str | None,
+    lender: Lender | None,
+) -> Config:
+    """What the user names, over the run's own settings, a lender's network, or the preset."""
+    if saved:
+        settings = resumed_config(request, saved, began_from)
+        require_fit(folder, saved, settings)
+        return settings
+    if lender:
+        return borrowing_config(request, lender.policy)
+    return resolve(request, preset_under(request))
 
 
 def resumed_config(request: Request, saved: Config, began_from: str | None) -> Config:
@@ -124,6 +152,24 @@ def require_same_spaces(folder: RunFolder, plan: Plan) -> None:
             )
 
 
+def require_same_network(plan: Plan, model: Model) -> None:
+    """Or a network whose code has."""
+    tensors = model.learner.tensors.items()
+    online = {name.removeprefix("online."): t for name, t in tensors if name.startswith("online.")}
+    _require_weights_fit(plan, online)
+
+
+def _require_weights_fit(plan: Plan, weights: dict[str, Array]) -> None:
+    if not plan.config.network.is_own:  # then the settings and the spaces decide every shape
+        return
+    import torch
+
+    from qfleet_core.networks import build_network, require_same_shapes
+
+    with torch.random.fork_rng(devices=[]):
+        require_same_shapes(build_network(plan.config.network, plan.spec).state_dict(), weights)
+
+
 def limit_reached(
     stop: StopConfig, env_steps: int, seconds: float, score: float | None, dollars: float | None
 ) -> str | None:
@@ -150,17 +196,19 @@ def already_finished(folder: RunFolder, config: Config) -> Status | None:
     return status if status.state == "finished" and reached else None
 
 
-def lender(folder: RunFolder) -> SavedPolicy:
-    """Another run's best policy, for `--from`."""
-    policy = folder.policy("best") or folder.policy("latest")
-    if policy is None:
+def lender(folder: RunFolder) -> Lender:
+    """Another run's best policy, or its latest if none has been evaluated."""
+    best = folder.policy("best")
+    which: Which = "best" if best else "latest"
+    if (policy := best or folder.policy("latest")) is None:
         raise BadInputError(f"--from {folder} holds no policy.")
     if isinstance(policy.info.network, TableInfo):
         raise BadInputError(f"--from {folder} holds a table, and not a network.")
-    return policy
+    return Lender(Parent.of(folder, which, policy), policy)
 
 
-def borrowed_weights(folder: RunFolder, policy: SavedPolicy, plan: Plan) -> Weights:
+def borrowed_weights(lender: Lender, plan: Plan) -> Weights:
+    folder, policy = lender.parent.run, lender.policy
     theirs, ours = policy.info, plan.policy_info()
     other = plan.config.model_copy(update={"network": theirs.network})
     for key, (their, our) in changes(other, plan.config).items():
@@ -171,4 +219,5 @@ def borrowed_weights(folder: RunFolder, policy: SavedPolicy, plan: Plan) -> Weig
             f"{theirs.spec.actions} actions. Its observations or actions differ from this run's "
             f"({ours.spec.stack_shape} and {ours.spec.actions})."
         )
+    _require_weights_fit(plan, policy.weights.tensors())
     return policy.weights

@@ -19,7 +19,12 @@ from qfleet_core.saved_policy import SavedPolicy
 Which = Literal["best", "latest"]
 
 # What file systems and desktops leave in folders that their owners think of as empty.
-_LITTER = {"lost+found", ".DS_Store", ".gitkeep"}
+LITTER = {"lost+found", ".DS_Store", ".gitkeep"}
+
+
+def legible(name: str) -> str:
+    """A file's name that JSON can hold: each byte that is not UTF-8 becomes an escape."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 class RunFolder:
@@ -33,10 +38,17 @@ class RunFolder:
     def for_output(cls, out: Location | None, suffix: str = "") -> "RunFolder":
         """The folder `out`, or a new one under runs/ whose name ends in `suffix`."""
         stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-        return cls(f"runs/{stamp}{suffix}" if out is None else out)
+        folder = cls(f"runs/{stamp}{suffix}" if out is None else out)
+        if folder.label != str(folder):
+            raise BadInputError(f"The name {folder.label} is not UTF-8. Choose another --out.")
+        return folder
 
     def __str__(self) -> str:
         return str(self.storage)
+
+    @property
+    def label(self) -> str:
+        return legible(str(self))
 
     @property
     def name(self) -> str:
@@ -54,8 +66,11 @@ class RunFolder:
     def delete(self, name: str) -> None:
         (self.lease or self.storage).delete(name)
 
-    def require_empty(self) -> None:
-        if found := sorted(set(self.storage.names()) - _LITTER):
+    def has_checkpoint(self) -> bool:
+        return any(".manifest." in name for name in self.storage.names("checkpoints"))
+
+    def require_empty(self, *but: str) -> None:
+        if found := sorted(set(self.storage.names()) - LITTER - set(but)):
             raise BadInputError(
                 f"{self} already holds something else ({found[0]}). Choose another --out."
             )
@@ -70,13 +85,17 @@ class RunFolder:
             raise BadInputError(f"{name} is damaged. {error}") from None
 
     def status(self) -> Status:
-        """The last status written, or `lost` if its trainer has since vanished."""
+        """The last status written, or `lost` if its trainer has since vanished.
+
+        It names this folder, wherever the run lay then.
+        """
         try:
-            return Status.model_validate_json(self.read("status.json")).checked()
+            status = Status.model_validate_json(self.read("status.json"))
         except (FileNotFoundError, NotADirectoryError):
             raise BadInputError(f"{self} is not a run folder: it has no status.json.") from None
         except ValidationError:
             raise BadInputError(f"{self}/status.json is damaged, or is not qfleet's.") from None
+        return status.model_copy(update={"run": self.label}).checked()
 
     def write_status(self, status: Status) -> None:
         self.write("status.json", status.model_dump_json().encode())

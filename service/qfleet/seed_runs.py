@@ -1,6 +1,7 @@
 """`qfleet.train_seeds`: one config, several seeds, one folder."""
 
 import re
+import time
 from collections.abc import Sequence
 
 from qfleet import config_text
@@ -45,7 +46,7 @@ def train_seeds(
 
     The same call skips finished seeds and resumes the rest. The callback stops one seed, and
     `qfleet stop` stops them all. If a seed fails the others still train, and then TrainingError
-    is raised.
+    is raised. So it is if one is refused after another has trained.
     """
     changes = config_text.override_tree(overrides)
     if "seed" in changes:
@@ -58,7 +59,9 @@ def train_seeds(
     if parent.exists("status.json"):
         raise BadInputError(f"{parent} holds a single run. Choose another --out for --seeds.")
 
-    statuses, failures = [], []
+    statuses: list[Status] = []
+    failures: list[str] = []
+    began = time.time()
     for seed in seeds:
         try:
             status = train(
@@ -72,7 +75,10 @@ def train_seeds(
                 callback=callback,
                 progress=progress,
             )
-        except TrainingError as error:
+        except (BadInputError, TrainingError) as error:
+            trained = failures or any(status.time >= began for status in statuses)
+            if isinstance(error, BadInputError) and not trained:
+                raise
             failures.append(f"Seed {seed} failed. {error}")
             continue
         statuses.append(status)

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 
 from qfleet.history import History
+from qfleet.host import refusing
+from qfleet.lineage import Code, Lineage
 from qfleet.run_folder import RunFolder
 from qfleet.status import Status
 from qfleet.trainer_id import TrainerId
@@ -13,7 +15,6 @@ from qfleet.trust import sealed
 from qfleet_actors.envs import find_env
 from qfleet_actors.evaluator import Evaluator
 from qfleet_core.config import EnvConfig, EvalConfig
-from qfleet_core.errors import BadInputError
 from qfleet_core.networks import get_weights
 from qfleet_core.saved_policy import PolicyInfo, SavedPolicy, TableInfo
 from qfleet_core.seeds import Stream
@@ -47,10 +48,9 @@ class TableRun:
         self._history = History(folder, epoch=1)
         self.table = QTable(spec, bins)
         self.status = Status(run=str(folder), env_id=env.id, device="cpu", trainer=TrainerId.own())
-        try:
+        with refusing(f"--out {folder} cannot be written"):
             self.report()
-        except OSError as error:
-            raise BadInputError(f"--out {folder} cannot be written: {error}") from None
+            Lineage(code=(Code.in_use(self._info),)).write(folder)
 
     def offer(self, q: Array, updates: int) -> bool:
         """Scores and saves `q` [cells, actions], and says whether it is the best so far.

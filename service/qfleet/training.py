@@ -2,21 +2,23 @@
 
 from contextlib import ExitStack, closing, suppress
 
-from qfleet import config_text, resume
+from qfleet import config_text, host, resume
 from qfleet.boards.courier import Courier
 from qfleet.boards.folder import FolderBoard
 from qfleet.bulletin import Bulletin
 from qfleet.checkpoints import Checkpoints, Manifest, Progress
-from qfleet.config_source import Source, preset_under, read_request, resolve
+from qfleet.config_source import Source, read_request
 from qfleet.config_text import Overrides
 from qfleet.display import Display
 from qfleet.env_output import OutputLog
 from qfleet.fleet import Origin
 from qfleet.history import History
-from qfleet.interrupts import Interrupts
+from qfleet.interrupts import Interrupts, sparing_children
 from qfleet.launch import Launcher
 from qfleet.lease import Lease
+from qfleet.lineage import Code, Lineage
 from qfleet.metrics import MetricsServer
+from qfleet.preflight import Plan
 from qfleet.run_folder import RunFolder
 from qfleet.saver import Saver
 from qfleet.status import Status
@@ -51,85 +53,85 @@ def train(
     a private one. `callback` gets the status about once a second and after each evaluation, and
     stops the run by returning True.
 
-    Raises BadInputError before any training, and TrainingError if the run fails. SIGINT and SIGTERM
-    are held back until the run is saved, and then delivered.
+    Raises BadInputError before any training, and then an existing run is as it was. Raises
+    TrainingError if the run fails. SIGINT, SIGTERM and a scheduler's warnings are held back until
+    the run is saved, and then delivered.
     """
-    # First, since the user's code may change the working folder.
-    folder, other = RunFolder.for_output(out), None if from_run is None else RunFolder(from_run)
-    request, saved = read_request(config, overrides), resume.saved_config(folder)
-    preset = resume.preset_of(folder) if saved else request.preset or "none"
-    lender = resume.lender(other) if other and not saved else None
-    if saved:
-        settings = resume.resumed_config(request, saved, preset)
-        resume.require_fit(folder, saved, settings)
-    elif lender:
-        settings = resume.borrowing_config(request, lender)
-    else:
-        settings = resolve(request, preset_under(request))
-
     with keeping_globals(), Interrupts() as interrupts, ExitStack() as stack:
-        display = stack.enter_context(closing(Display())) if progress else None
-        bulletin = Bulletin(display.say if display else None)
-        bulletin.watchers += [display.show] if display else []
-        if saved and (finished := resume.already_finished(folder, settings)):
-            bulletin.say(
-                f"{folder} has already finished. To train on, raise or lift its stop.* keys."
+        # First, since the user's code may change the working folder.
+        folder, other = RunFolder.for_output(out), None if from_run is None else RunFolder(from_run)
+        with host.refusing(f"The run in {folder} cannot start"):
+            request, saved = read_request(config, overrides), resume.saved_config(folder)
+            preset = resume.preset_of(folder) if saved else request.preset or "none"
+            lender = resume.lender(other) if other and not folder.has_checkpoint() else None
+            settings = resume.settings_for(folder, request, saved, preset, lender)
+
+            display = stack.enter_context(closing(Display())) if progress else None
+            bulletin = Bulletin(display.say if display else None)
+            bulletin.watchers += [display.show] if display else []
+            if saved and (finished := resume.already_finished(folder, settings)):
+                bulletin.say(
+                    f"{folder} has already finished. To train on, raise or lift its stop.* keys."
+                )
+                return finished
+
+            launcher = Launcher(stack, serial, address)
+            host.require_basics(serial)
+            plan = launcher.plan(settings).sealed()
+            host.allow_processes(plan, serial)
+            if saved:
+                resume.require_same_spaces(folder, plan)
+            borrowed = resume.borrowed_weights(lender, plan) if lender else None
+            metrics_url = _serve_metrics(stack, settings, bulletin)
+            output = OutputLog(folder)
+            lease = _take_run(stack, folder, settings, bulletin, output, redis, saved is not None)
+            checkpoints = Checkpoints(folder, lease.epoch, settings.checkpoint.keep, bulletin.say)
+            manifest = checkpoints.open()
+            best = _checked_best(folder, plan, checkpoints, manifest)
+
+            for notice in plan.notices:
+                bulletin.say(notice)
+            counters = _announce_resume(bulletin, manifest, saved, settings)
+            lineage = _lineage(folder, plan, manifest, lender, bulletin)
+            if other and other.label != (lineage.parent and lineage.parent.run):
+                bulletin.say(f"--from {other} is not used, because the run has a checkpoint.")
+            if saved and (kept := resume.kept_from_preset(request, settings)):
+                more = f" and {len(kept) - 4} more" * (len(kept) > 4)
+                bulletin.say(f"The run keeps its own {', '.join(kept[:4])}{more}.")
+            with suppress(BadInputError):  # time that a kill rolled back has still been paid for
+                spent = max(counters.dollars, folder.status().dollars or 0.0)
+                counters = counters.model_copy(update={"dollars": spent})
+            status = _first_status(folder, plan, manifest, counters).model_copy(
+                update={"preset": preset, "metrics_url": metrics_url, "epoch": lease.epoch}
             )
-            return finished
 
-        launcher = Launcher(stack, serial, address)
-        plan = launcher.plan(settings).sealed()
-        if saved:
-            resume.require_same_spaces(folder, plan)
-        borrowed = resume.borrowed_weights(other, lender, plan) if other and lender else None
-        metrics_url = _serve_metrics(stack, settings, bulletin)
-        output = OutputLog(folder)
-        lease = _take_run(stack, folder, settings, bulletin, output, redis, saved is not None)
-        checkpoints = Checkpoints(folder, lease.epoch, settings.checkpoint.keep, bulletin.say)
-        manifest = checkpoints.open()
-        if other and saved and not manifest:
-            borrowed = resume.borrowed_weights(other, resume.lender(other), plan)
-        for notice in plan.notices:
-            bulletin.say(notice)
-        counters = _announce_resume(bulletin, manifest, saved, settings)
-        if saved and (kept := resume.kept_from_preset(request, settings)):
-            more = f" and {len(kept) - 4} more" * (len(kept) > 4)
-            bulletin.say(f"The run keeps its own {', '.join(kept[:4])}{more}.")
-        with suppress(BadInputError):  # time that a kill rolled back has still been paid for
-            spent = max(counters.dollars, folder.status().dollars or 0.0)
-            counters = counters.model_copy(update={"dollars": spent})
-        if best := _best_policy(folder, checkpoints, manifest):
-            bulletin.keep("best", best)
-        folder.write("config.yaml", config_text.dump(settings).encode())
+            def begin() -> None:
+                """The first change to the run's own files."""
+                lineage.write(folder)
+                folder.write("config.yaml", config_text.dump(settings).encode())
+                if best:
+                    bulletin.keep("best", best)
+                bulletin.show(status)
 
-        updates = manifest.updates if manifest else 0
-        status = Status(
-            run=str(folder),
-            env_id=settings.env.id,
-            preset=preset,
-            env_steps=counters.env_steps,
-            updates=updates,
-            samples=updates * settings.learner.batch_size,
-            train_seconds=counters.train_seconds,
-            dollars=counters.dollars if settings.cost.priced else None,
-            restored_updates=updates if manifest else None,
-            actors_wanted=settings.actors.first_count,
-            replay_budget_bytes=plan.replay_budget_bytes,
-            metrics_url=metrics_url,
-            epoch=lease.epoch,
-            trainer=TrainerId.own(),
-        )
-        bulletin.show(status)
-        saver = stack.enter_context(closing(Saver(checkpoints, bulletin.say)))
-        interrupts.hold()
-        try:
-            origin = Origin(lease.epoch, manifest, borrowed)
-            fleet = launcher.fleet(plan, origin, saver, bulletin.say, output)
-        except BaseException as error:
-            bulletin.show(status.model_copy(update={"state": "failed", "reason": str(error)}))
-            raise
-        stack.enter_context(closing(fleet))
-        interrupts.hold()  # ray.init takes SIGTERM's handler for itself
+            # The launch can still be refused. A new run has nothing to lose, and shows at once.
+            if not saved:
+                begin()
+            saver = stack.enter_context(closing(Saver(checkpoints, bulletin.say)))
+            interrupts.hold()
+            try:
+                with sparing_children():
+                    origin = Origin(lease.epoch, manifest, borrowed)
+                    fleet = launcher.fleet(plan, origin, saver, bulletin.say, output)
+            except BaseException as error:
+                if not saved:
+                    failed = {"state": "failed", "reason": str(error)}
+                    bulletin.show(status.model_copy(update=failed))
+                raise
+            stack.enter_context(closing(fleet))
+            interrupts.hold()  # ray.init takes SIGTERM's handler for itself
+            if saved:
+                begin()
+
         around = Surroundings(lease, saver, bulletin, interrupts, callback)
         try:
             status = Supervisor(plan, fleet, around, status, counters, best).run()
@@ -178,10 +180,8 @@ def _take_run(
         except OSError as error:
             if not resuming:  # a wrong URL, most likely; a restarted job must outlive an outage
                 raise BadInputError(f"--redis cannot be used. {error}") from None
-    try:
+    with host.refusing(f"--out {folder} cannot be written"):
         lease = Lease(folder.storage, config.checkpoint.lease_seconds, bulletin.say)
-    except OSError as error:
-        raise BadInputError(f"--out {folder} cannot be written: {error}") from None
     folder.lease = stack.enter_context(closing(lease))
     stack.callback(output.close)  # after the fleet, whose environments may print as they close
     history = History(folder, lease.epoch)
@@ -208,12 +208,50 @@ def _announce_resume(
     return counters
 
 
-def _best_policy(
-    folder: RunFolder, checkpoints: Checkpoints, manifest: Manifest | None
+def _lineage(
+    folder: RunFolder,
+    plan: Plan,
+    manifest: Manifest | None,
+    lender: resume.Lender | None,
+    bulletin: Bulletin,
+) -> Lineage:
+    code = Code.in_use(plan.policy_info())
+    if manifest:
+        return Lineage.so_far(folder).resumed(code, manifest.progress.env_steps, bulletin.say)
+    return Lineage(parent=lender.parent if lender else None, code=(code,))
+
+
+def _checked_best(
+    folder: RunFolder, plan: Plan, checkpoints: Checkpoints, manifest: Manifest | None
 ) -> SavedPolicy | None:
-    """The checkpoint's best policy, or a better one that was found after it was written."""
+    """The checkpoint's best policy, or a better one that was found after it was written.
+
+    Refuses a checkpoint that the network no longer fits.
+    """
     candidates = []
     with suppress(DamagedFileError):
         candidates.append(folder.policy("best"))
-    candidates.append(checkpoints.model(manifest).best if manifest else None)
+    if manifest:
+        model = checkpoints.model(manifest)
+        resume.require_same_network(plan, model)
+        candidates.append(model.best)
     return max(filter(None, candidates), key=lambda policy: policy.info.score or 0.0, default=None)
+
+
+def _first_status(
+    folder: RunFolder, plan: Plan, manifest: Manifest | None, counters: Progress
+) -> Status:
+    config, updates = plan.config, manifest.updates if manifest else 0
+    return Status(
+        run=str(folder),
+        env_id=config.env.id,
+        env_steps=counters.env_steps,
+        updates=updates,
+        samples=updates * config.learner.batch_size,
+        train_seconds=counters.train_seconds,
+        dollars=counters.dollars if config.cost.priced else None,
+        restored_updates=updates if manifest else None,
+        actors_wanted=config.actors.first_count,
+        replay_budget_bytes=plan.replay_budget_bytes,
+        trainer=TrainerId.own(),
+    )

@@ -1,6 +1,8 @@
 """Code that exists only beside the config: how it travels, and when it may run."""
 
+import hashlib
 import json
+import re
 import shutil
 import sys
 from dataclasses import replace
@@ -11,7 +13,10 @@ import pytest
 import qfleet
 from qfleet import bundle, import_path
 from qfleet.cli.check import check as check_command
+from qfleet.lineage import Lineage
 from qfleet.policies import stored_policy
+from qfleet.reporting.records import read_records
+from qfleet.reporting.variants import differences, group
 from qfleet.run_folder import RunFolder
 from qfleet_core.config import EnvConfig, NetworkConfig
 from qfleet_core.saved_policy import Provenance
@@ -244,15 +249,50 @@ def test_an_edit_beside_a_script_is_what_trains_next(project, monkeypatch):
         import_path._forget({"shop", "prices", "brain", "kit"})
 
 
-def test_weights_that_no_longer_fit_an_edited_network_are_refused(project):
+@pytest.mark.parametrize("serial", [True, False])
+def test_weights_that_no_longer_fit_an_edited_network_are_refused_before_launch(
+    project, serial, monkeypatch
+):
     train_project(project)
+    monkeypatch.delattr("qfleet.launch.Launcher.fleet")
     (project / "brain.py").write_text(
         PROJECT["brain.py"].replace("], actions", "], actions, False")
     )
     with pytest.raises(qfleet.BadInputError, match=r"own\.bias was \(2,\), and is now absent"):
-        train_project(project, "stop.env_steps=60")
+        train_project(project, "stop.env_steps=60", serial=serial)
     with pytest.raises(qfleet.BadInputError, match=r"own\.bias was \(2,\), and is now absent"):
-        qfleet.train(project / "config.yaml", out="other", from_run="run", serial=True)
+        qfleet.train(project / "config.yaml", out="other", from_run="run", serial=serial)
+    assert qfleet.read_status("run").state == "finished"
+    assert not Path("other").exists()
+
+
+def test_a_resume_names_and_records_each_edit_of_the_code(project):
+    def resume(steps):
+        notices = train_project(project, f"stop.env_steps={steps}").notices
+        return [each.partition("last trained: ")[2] for each in notices if "has changed" in each]
+
+    assert resume(40) == resume(48) == []
+    (project / "prices.py").write_text("FACTOR = 20")
+    (project / "notes.txt").write_text("still no part of the code")
+    assert (resume(56), resume(64)) == (["prices.py."], [])
+    first, second = Lineage.read(RunFolder("run")).code
+    assert (first.from_env_steps, second.from_env_steps) == (0, 48)
+    assert second.files["prices.py"] == hashlib.sha256(b"FACTOR = 20").hexdigest()
+
+    Path("run/lineage.json").unlink()  # as an earlier release would have left it
+    (project / "pay.txt").write_text("6")
+    assert resume(72) == ["pay.txt."]
+    assert Lineage.read(RunFolder("run")).facts()["parent"] == "origin not recorded"
+
+
+def test_a_report_keeps_two_versions_of_an_environment_apart(project):
+    for seed in range(3):
+        (project / "pay.txt").write_text(str(5 + seed // 2))
+        train_project(project, f"seed={seed}", out=f"runs/seed-{seed}")
+    old, new = group(read_records(["runs"]))
+    assert (len(old.records), len(new.records)) == (2, 1)
+    assert re.fullmatch(r"runs · code \w{7}", old.name)
+    assert differences([old, new]).keys() == {"code"}
 
 
 def test_what_the_users_code_prints_stays_out_of_json(project, capsys):

@@ -67,6 +67,22 @@ def test_atari_runs_are_pooled_across_games_on_the_human_scale():
     assert "different games" not in page.text
 
 
+def test_games_under_a_short_cap_stay_off_the_human_scale_and_the_page_says_why():
+    record_run("short", [-4], "ALE/Pong-v5", {"eval.max_episode_steps": 200})
+    page = Page(qfleet.report("short"))
+    assert "games are cut off after 800 frames" in page.text
+    assert variants.atari_summary(variants.group(read_records(["short"]))[0]) is None
+
+
+def test_runs_are_found_at_any_depth_and_once_each():
+    for place in ("seed-10", "seed-2", "more/seed-1"):
+        record_run(f"sweep/config/game/{place}", [1])
+    Path("sweep/config/up").symlink_to("..")
+    Path("sweep/notes.txt").touch()
+    found = [record.location.partition("/game/")[2] for record in read_records(["sweep"])]
+    assert found == ["more/seed-1", "seed-2", "seed-10"]
+
+
 def test_names_and_values_stay_text_and_no_code_is_imported(tmp_path, monkeypatch):
     Path("planted.py").write_text("raise SystemExit('imported')")
     monkeypatch.syspath_prepend(tmp_path)

@@ -5,11 +5,13 @@ Commands import what they need when they run, so that `--help` is quick.
 
 import atexit
 import importlib
+import io
 import pkgutil
 import signal
 import sys
 
 from qfleet.cli.app import app
+from qfleet.interrupts import ending_signals
 from qfleet.lasting import leave_the_rest
 from qfleet_core.errors import BadInputError, TrainingError
 
@@ -36,7 +38,10 @@ def load_commands() -> None:
 def main() -> None:
     load_commands()
     atexit.register(leave_the_rest)
-    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    for ending in ending_signals():
+        signal.signal(ending, lambda number, _frame: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a path that is not UTF-8 is printed as it is
+        sys.stdout.reconfigure(errors="surrogateescape")
     arguments, sys.argv[1:] = sys.argv[1:], []  # they are not for an environment that reads them
     try:
         app(arguments, prog_name="qfleet")

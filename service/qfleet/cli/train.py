@@ -8,6 +8,7 @@ import typer
 from qfleet.cli import completion
 from qfleet.cli.app import Redis, app, prints_to_stderr
 from qfleet.lasting import lasting
+from qfleet_core.errors import TrainingError
 
 
 @app.command()
@@ -54,12 +55,15 @@ def train(
         "redis": redis,
         "from_run": from_run,
     }
-    with prints_to_stderr():
-        if seeds is None:
-            statuses = [training.train(config, overrides or [], **shared)]
-        else:
-            numbers = seed_runs.parse_seeds(seeds)
-            statuses = seed_runs.train_seeds(config, overrides or [], seeds=numbers, **shared)
+    try:
+        with prints_to_stderr():
+            if seeds is None:
+                statuses = [training.train(config, overrides or [], **shared)]
+            else:
+                numbers = seed_runs.parse_seeds(seeds)
+                statuses = seed_runs.train_seeds(config, overrides or [], seeds=numbers, **shared)
+    except OSError as error:  # one that came before training is a BadInputError by now
+        raise TrainingError(str(error)) from error
     for status in statuses:
         score = "none" if status.eval_score is None else f"{status.eval_score:g}"
         print(

@@ -20,6 +20,7 @@ def report(
     Each of `runs` is a run or a folder of runs. They are only read: none of their code is imported.
     """
     require_extra("plots", "A report", "matplotlib", "jinja2")
+    from qfleet.host import refusing
     from qfleet.reporting.page import write_page
     from qfleet.reporting.records import read_records
     from qfleet.reporting.variants import group
@@ -30,5 +31,6 @@ def report(
     if path.suffix.lower() not in (".html", ".htm"):
         raise BadInputError(f"--out {out} should end in .html.")
     records = read_records([runs] if isinstance(runs, str | os.PathLike) else runs)
-    write_page(group(records), path, None if pngs is None else Path(pngs).expanduser())
+    with refusing(f"The report {out} cannot be written"):
+        write_page(group(records), path, None if pngs is None else Path(pngs).expanduser())
     return path

@@ -63,6 +63,7 @@ def write_page(variants: list[Variant], out: Path, pngs: Path | None) -> None:
         same_games=len({summary.games for summary in across_games}) == 1,
         atari_chart=atari_chart,
         atari_notes=sorted({r.reference.caveat or "" for r in records if r.reference}),
+        off_the_scale=sorted({r.not_normalised for r in records if r.not_normalised}),
         atari_credit=atari_scores.CREDIT,
         configured=configured,
         differences=differences(configured),

@@ -9,7 +9,8 @@ import numpy as np
 
 from qfleet import atari_scores
 from qfleet.config_text import leaves
-from qfleet.run_folder import RunFolder
+from qfleet.lineage import Lineage
+from qfleet.run_folder import LITTER, RunFolder
 from qfleet.status import Status
 from qfleet.storage import Location
 from qfleet_core.config import Config
@@ -17,7 +18,7 @@ from qfleet_core.errors import BadInputError
 from qfleet_core.spec import Array
 
 _MOST_RUNS = 2000
-_LEVELS_SEARCHED = 2
+_MOST_SEARCHED = 50_000
 _METRICS = ("last_eval_score", "train_score", "env_steps_per_second")
 
 
@@ -37,7 +38,11 @@ class Record:
     settings: dict[str, Any] | None
     """Each config key that has an effect. A table has no config."""
     series: dict[str, Series]
-    reference: atari_scores.Reference | None
+    lineage: Lineage | None = None
+    """None if the run was stored by a release that kept no such record."""
+    reference: atari_scores.Reference | None = None
+    not_normalised: str | None = None
+    """Why an Atari game has no reference."""
 
     @property
     def score(self) -> float | None:
@@ -50,7 +55,7 @@ def read_records(locations: Sequence[Location]) -> list[Record]:
         raise BadInputError("A report needs at least one run.")
     folders: dict[str, RunFolder] = {}
     for location in locations:
-        found = list(_runs_in(RunFolder(location), _LEVELS_SEARCHED))
+        found = list(_runs_in(RunFolder(location)))
         if not found:
             raise BadInputError(f"{location} is not a run folder, and holds none.")
         folders |= {str(folder): folder for folder in found}
@@ -60,13 +65,25 @@ def read_records(locations: Sequence[Location]) -> list[Record]:
         return list(pool.map(_read, folders.values()))
 
 
-def _runs_in(folder: RunFolder, levels: int) -> Iterator[RunFolder]:
-    names = folder.storage.names()
-    if "status.json" in names:
-        yield folder
-    elif levels:
-        for name in sorted(names, key=lambda name: (len(name), name)):  # seed-2 before seed-10
-            yield from _runs_in(RunFolder(f"{folder}/{name}"), levels - 1)
+def _runs_in(top: RunFolder) -> Iterator[RunFolder]:
+    """At any depth, but for hidden folders. One that several links lead to is searched once."""
+    waiting, seen = [top], {str(top)}
+    while waiting:
+        folder = waiting.pop()
+        names = folder.storage.names()
+        if "status.json" in names:
+            yield folder
+            continue
+        if len(seen) + len(names) > _MOST_SEARCHED:
+            raise BadInputError(
+                f"{top} holds more than {_MOST_SEARCHED:,} files and folders besides its runs. "
+                "Name the folders of runs themselves."
+            )
+        # Taken from the end, so that seed-2 comes before seed-10.
+        for name in sorted(set(names) - LITTER, key=lambda name: (len(name), name), reverse=True):
+            if not name.startswith(".") and str(inner := RunFolder(f"{folder}/{name}")) not in seen:
+                seen.add(str(inner))
+                waiting.append(inner)
 
 
 def _read(folder: RunFolder) -> Record:
@@ -78,10 +95,11 @@ def _read(folder: RunFolder) -> Record:
     except (ValueError, KeyError, TypeError) as error:
         raise BadInputError(f"{folder}/metrics is damaged: {error!r}") from None
     if config is None:
-        return Record(str(folder), status, None, series, None)
-    played = config.env.with_kwargs(config.eval.env_kwargs)
-    reference = atari_scores.reference(played)
-    return Record(str(folder), status, _settings(config), series, reference)
+        return Record(folder.label, status, None, series)
+    # By the settings alone: to keep only the runs that a cap happened to spare would be a bias.
+    played = config.env.with_kwargs(config.eval.env_kwargs), config.eval.max_episode_steps
+    scale = atari_scores.reference(*played), atari_scores.objection(*played)
+    return Record(folder.label, status, _settings(config), series, Lineage.read(folder), *scale)
 
 
 def _settings(config: Config) -> dict[str, Any]:

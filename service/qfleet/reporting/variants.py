@@ -1,4 +1,4 @@
-"""Runs that share a config, and what they add up to."""
+"""Runs that are repeats of one experiment, and what they add up to."""
 
 import json
 from collections import Counter, defaultdict
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from qfleet import estimates
+from qfleet.lineage import UNRECORDED
 from qfleet.reporting.records import Record
 from qfleet_core.spec import Array
 
@@ -20,11 +21,12 @@ _GRID_POINTS = 200
 
 @dataclass(frozen=True)
 class Variant:
-    """One config, on any number of environments and seeds."""
+    """One config, parent and code, on any number of environments and seeds."""
 
     index: int
     name: str
     settings: dict[str, Any]
+    """With the facts of its lineage."""
     records: list[Record]
 
     def on(self, env_id: str) -> list[Record]:
@@ -54,17 +56,45 @@ class Band:
 
 
 def group(records: Sequence[Record]) -> list[Variant]:
-    groups: dict[str, list[Record]] = defaultdict(list)
+    by_config: dict[str, dict[str | None, list[Record]]] = defaultdict(lambda: defaultdict(list))
     for record in records:
         # Nothing says how a table was made, so it is never taken for a repeat of another.
         settings = _essential(record) if record.settings else record.location
-        groups[json.dumps(settings, sort_keys=True)].append(record)
-    names = [shared_folder(members).rpartition("/")[2] or "runs" for members in groups.values()]
-    uses = Counter(names)
-    return [
-        Variant(i, name if uses[name] == 1 else f"{name} #{i + 1}", _essential(members[0]), members)
-        for i, (name, members) in enumerate(zip(names, groups.values(), strict=True))
+        lineage = record.lineage.identity() if record.lineage else None
+        by_config[json.dumps(settings, sort_keys=True)][lineage].append(record)
+    named = [
+        (_name(members, [others[0] for others in alike.values()]), members)
+        for alike in by_config.values()
+        for members in alike.values()
     ]
+    uses = Counter(name for name, _ in named)
+    return [
+        Variant(
+            i,
+            name if uses[name] == 1 else f"{name} #{i + 1}",
+            _facts(members[0]) | _essential(members[0]),
+            members,
+        )
+        for i, (name, members) in enumerate(named)
+    ]
+
+
+def _name(members: Sequence[Record], same_config: Sequence[Record]) -> str:
+    """The runs' folder, their parent, and whatever else sets them apart from the same config."""
+    first, facts = members[0], _facts(members[0])
+    # Beside a run that has no record, every fact would differ, and that lack is the reason.
+    recorded = [_facts(other) for other in same_config if other.lineage]
+    apart = {key for key in facts for other in recorded if other.get(key) != facts[key]}
+    if (first.lineage and first.lineage.parent) or len(recorded) < len(same_config) > 1:
+        apart.add("parent")
+    folder = shared_folder(members).rpartition("/")[2] or "runs"
+    return " · ".join([folder, *(text for key, text in facts.items() if key in apart)])
+
+
+def _facts(record: Record) -> dict[str, str]:
+    if not record.settings:
+        return {}
+    return record.lineage.facts() if record.lineage else UNRECORDED
 
 
 def shared_folder(records: Sequence[Record]) -> str:
