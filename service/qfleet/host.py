@@ -14,7 +14,7 @@ from qfleet.run_folder import legible
 from qfleet_core.errors import BadInputError
 
 _SERIAL_FILES, _RAY_FILES = 32, 256
-_FILES_PER_PROCESS = 4
+_FILES_PER_INSTANCE, _FILES_PER_ACTOR = 4, 2
 _RAY_LOG_BYTES = 20_000_000
 _FIXES = {
     errno.ENOSPC: "Free some space",
@@ -47,9 +47,12 @@ def allow_processes(plan: Plan, serial: bool) -> None:
     """Each process that is talked to takes open files. On Ray, actors hold their own instances."""
     config = plan.config
     actors, each = config.actors.first_count, config.actors.envs_per_actor
-    instances = each if plan.spec.habits.own_process or config.env.own_process else 0
-    processes = (actors + 1) * instances if serial else max(actors, instances)
-    _allow_open_files((_SERIAL_FILES if serial else _RAY_FILES) + _FILES_PER_PROCESS * processes)
+    apart = plan.spec.habits.own_process or config.env.own_process
+    held = _FILES_PER_INSTANCE * each if apart else 0
+    if serial:
+        _allow_open_files(_SERIAL_FILES + (actors + 1) * held)
+    else:
+        _allow_open_files(_RAY_FILES + max(_FILES_PER_ACTOR * actors, held))
 
 
 @contextmanager
