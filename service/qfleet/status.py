@@ -60,7 +60,9 @@ class Status(BaseModel, frozen=True, use_attribute_docstrings=True):
     train_score: float | None = None
     """The mean true score of the last 100 training episodes, exploration included."""
     eval_score: float | None = None
-    """The mean evaluation score of the best policy."""
+    """The best policy's mean score on the episodes by which policies are compared."""
+    fresh_score: float | None = None
+    """The best policy's mean score on fresh episodes, played as the run ends. Report this one."""
     last_eval_score: float | None = None
     """The mean score of the latest evaluation."""
     last_eval_capped: int = 0
