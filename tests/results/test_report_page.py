@@ -10,6 +10,7 @@ from PIL import Image
 from recorded_runs import record_run, status_at
 
 import qfleet
+from qfleet.cli.train import train as train_command
 from qfleet.history import History
 from qfleet.reporting import variants
 from qfleet.reporting.records import read_records
@@ -65,6 +66,18 @@ def test_atari_runs_are_pooled_across_games_on_the_human_scale():
     assert "dqn_zoo" in page.text
     assert "no sticky actions" in page.text
     assert "different games" not in page.text
+
+
+def test_a_fresh_score_is_a_runs_result_even_if_it_is_zero(monkeypatch, capsys):
+    folder = record_run("run", [90, 50])
+    status = folder.status().model_copy(update={"fresh_score": 0.0})
+    folder.write_status(status)
+    text = Page(qfleet.report("run")).text
+    assert "run 0 1 run" in text
+    assert text.endswith("90 50 0")
+    monkeypatch.setattr("qfleet.training.train", lambda *_, **__: status)
+    train_command("cartpole")
+    assert "best evaluation 90, and 0 on fresh episodes." in capsys.readouterr().out
 
 
 def test_games_under_a_short_cap_stay_off_the_human_scale_and_the_page_says_why():

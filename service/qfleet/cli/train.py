@@ -66,6 +66,8 @@ def train(
         raise TrainingError(str(error)) from error
     for status in statuses:
         score = "none" if status.eval_score is None else f"{status.eval_score:g}"
+        if status.fresh_score is not None:
+            score += f", and {status.fresh_score:g} on fresh episodes"
         print(
             f"{status.state.capitalize()}: {status.reason}. {status.env_steps:,} env steps in "
             f"{status.train_seconds:,.1f} s, best evaluation {score}.\nRun: {status.run}"

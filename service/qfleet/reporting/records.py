@@ -46,8 +46,12 @@ class Record:
 
     @property
     def score(self) -> float | None:
-        """The last evaluation. The best one was picked for being high, and so flatters."""
-        return self.status.last_eval_score
+        """The best policy's on fresh episodes, or else the last evaluation.
+
+        The best evaluation was picked for being high, and so flatters.
+        """
+        fresh = self.status.fresh_score
+        return self.status.last_eval_score if fresh is None else fresh
 
 
 def read_records(locations: Sequence[Location]) -> list[Record]:

@@ -35,7 +35,7 @@ class Variant:
 
 @dataclass(frozen=True)
 class Summary:
-    """An interquartile mean of last evaluations."""
+    """An interquartile mean of runs' scores."""
 
     variant: Variant
     value: float
