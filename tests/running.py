@@ -1,5 +1,6 @@
 """`qfleet train` in a process of its own, to be watched, steered and killed."""
 
+import itertools
 import subprocess
 import sys
 import tempfile
@@ -104,4 +105,15 @@ def cluster(*nodes):
                 started.add_node(**node)
             yield started
         finally:
+            # Outright, since any of them may be frozen, and agents outlive their raylet.
+            infos = [
+                each for node in started.list_all_nodes() for each in node.all_processes.values()
+            ]
+            for info in itertools.chain.from_iterable(infos):
+                with suppress(psutil.NoSuchProcess):
+                    if info.process.poll() is None:
+                        own = psutil.Process(info.process.pid)
+                        for process in [own, *own.children(recursive=True)]:
+                            with suppress(psutil.NoSuchProcess):
+                                process.kill()
             started.shutdown()

@@ -46,7 +46,7 @@ class Actor:
         envs = make_envs(config.env, spec, seeds[:-1], config.actors.threads, stuck_seconds)
         self._rollout = Rollout(envs, config.env, spec, seeds[:-1])
         self._stepping: Iterator[Step | None] | None = None
-        self._busy_seconds = 0.0
+        self._busy_seconds, self._steps, self._packets = 0.0, 0, 0
 
     def load(self, weights: Weights) -> None:
         self._q.load(weights)
@@ -66,12 +66,14 @@ class Actor:
         packet = None
         if step := next(self._stepping):
             packet, self._stepping = self._builder.end_row(step), None
+            self._steps, self._packets = self._steps + 1, self._packets + (packet is not None)
         self._busy_seconds += time.perf_counter() - started
         return packet
 
     def report(self) -> ActorReport:
-        busy, self._busy_seconds = self._busy_seconds, 0.0
-        return ActorReport(self._index, self._rollout.take_scores(), self.explorer.level, busy)
+        done = self._busy_seconds, self._steps, self._packets
+        self._busy_seconds, self._steps, self._packets = 0.0, 0, 0
+        return ActorReport(self._index, self._rollout.take_scores(), self.explorer.level, *done)
 
     def close(self) -> None:
         self._rollout.close()

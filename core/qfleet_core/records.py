@@ -130,6 +130,9 @@ class ActorReport:
     exploration: float
     """The mean ε, or the temperature."""
     busy_seconds: float
+    steps: int = 0
+    """Times that all its environments have stepped."""
+    packets: int = 0
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ class Stream(IntEnum):
     LEARNER = 2
     TRAINING_EVALUATION = 3
     FRESH_EVALUATION = 4
+    FINAL_EVALUATION = 5
 
 
 def generator(seed: int, stream: Stream, *path: int) -> np.random.Generator:

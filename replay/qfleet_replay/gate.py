@@ -28,7 +28,7 @@ class Gate:
 
     def resume(self, env_steps: int, stored: int, sampler_state: dict[str, Any] | None) -> None:
         """Goes on from a run's count, with `stored` transitions restored and no credit."""
-        self.env_steps = env_steps
+        self.env_steps = max(env_steps, stored)  # the count may be a moment older than the replay
         self.limiter.restart(stored)
         if sampler_state:
             self._rng.bit_generator.state = sampler_state

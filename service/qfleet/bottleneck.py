@@ -37,7 +37,7 @@ def advised_actors(status: "Status") -> int | None:
 
 def advice(status: "Status") -> str | None:
     s = status
-    if s.state != "running" or s.recovering or s.bottleneck is None:
+    if s.state != "running" or s.recovering or s.waiting_for or s.bottleneck is None:
         return None
     if s.trainer and {process.pid for process in s.processes} == {s.trainer.pid}:
         return "the roles take turns in one process: drop --serial to run them at once"

@@ -20,6 +20,7 @@ class Bulletin:
         self.couriers: list[Courier] = []
         self.watchers: list[Callable[[Status], None]] = []
         self._notices: deque[str] = deque(maxlen=8)
+        self._last: Status | None = None
 
     def say(self, message: str) -> None:
         """Tells of an event, now and in the statuses that follow. Any thread may call it."""
@@ -28,11 +29,20 @@ class Bulletin:
 
     def show(self, status: Status) -> Status:
         status = status.model_copy(update={"notices": tuple(self._notices), "time": time.time()})
+        self._last = status
         for courier in self.couriers:
             courier.post(status)
         for watcher in self.watchers:
             watcher(status)
         return status
+
+    def abandon(self, reason: str) -> None:
+        """Posts a run as failed, for a supervisor that no longer can. Any thread may call it."""
+        if self._last and self._last.live:
+            self.watchers = []
+            self.show(self._last.ended("failed", reason))
+        for courier in self.couriers:
+            courier.close()
 
     def keep(self, which: Which, policy: SavedPolicy) -> None:
         for courier in self.couriers:

@@ -34,6 +34,8 @@ class Progress(BaseModel, frozen=True):
     evaluations: int = 0
     last_eval_score: float | None = None
     next_evaluation_env_steps: int | None = None
+    compared_episodes: int | None = None
+    """How many of the run's fixed episodes the best policy's score is from."""
     restarts: dict[str, int] = {}
     scaled_actors: int | None = None
     """The count that `qfleet scale` last set."""

@@ -34,17 +34,20 @@ def _gpu(s: Status) -> str:
 def rows(status: Status) -> list[tuple[str, str]]:
     s, n, age = status, _number, status.checkpoint_age_seconds
     capped = f" ({s.last_eval_capped} episodes capped)" if s.last_eval_capped else ""
+    silent = f", and {s.actors_silent} silent" * bool(s.actors_silent)
+    fresh = "" if s.fresh_score is None else f" ({n(s.fresh_score)} on fresh episodes)"
     busy = (
         f"learner {s.learner_busy:.0%} busy, actors {s.actors_busy:.0%}, replay {s.replay_busy:.0%}"
     )
     return [
         ("run", f"{s.run} ({s.env_id})"),
         ("state", s.state + (f": {s.reason}" if s.reason else "")),
+        *([("waiting for", s.waiting_for)] if s.waiting_for else []),
         ("time", _clock(s.train_seconds)),
         ("env steps", f"{s.env_steps:,} ({s.env_steps_per_second:,.0f}/s)"),
-        ("actors", f"{s.actors} of {s.actors_wanted}" + (f". {s.missing}" if s.missing else "")),
+        ("actors", f"{s.actors} of {s.actors_wanted}{silent}" + f". {s.missing}" * bool(s.missing)),
         ("updates", f"{s.updates:,} ({s.samples_per_second:,.0f} samples/s on {s.device or '-'})"),
-        ("evaluation", f"best {n(s.eval_score)}, latest {n(s.last_eval_score)}{capped}"),
+        ("evaluation", f"best {n(s.eval_score)}{fresh}, latest {n(s.last_eval_score)}{capped}"),
         ("training", f"score {n(s.train_score)}, exploration {n(s.exploration)}"),
         ("learning", f"loss {n(s.loss)}, Q {n(s.q_mean)}"),
         ("replay", f"{s.replay_size:,} transitions in {s.replay_bytes / 1e6:,.1f} MB"),
@@ -73,6 +76,7 @@ def line(status: Status) -> str:
         f"updates {s.updates:,}  loss {_number(s.loss)}  train {_number(s.train_score)}  "
         f"eval {_number(s.last_eval_score)}  best {_number(s.eval_score)}"
         + ("" if s.dollars is None else f"  ${s.dollars:,.2f}")
+        + (f"  waiting for {s.waiting_for}" if s.waiting_for else "")
     )
 
 

@@ -16,6 +16,10 @@ from qfleet_core.records import (
     ReplayReport,
     Weights,
 )
+from qfleet_core.seeds import Stream
+
+STALL_SECONDS = 5.0
+"""A wait this long is named in the status."""
 
 
 class RoleLostError(TrainingError):
@@ -44,13 +48,27 @@ class Snapshot(NamedTuple):
     """The state at one moment, to be fetched from any thread while training goes on."""
 
     learner: Callable[[], LearnerState]
-    replay: Sequence[Iterable[ReplayFile]] | None
+    replay: Callable[[], tuple[GateReport, Sequence[Iterable[ReplayFile]]]] | None = None
+    """Each shard's files, and the counts that go with them."""
+
+
+class Task(NamedTuple):
+    """An evaluation to play."""
+
+    weights: Weights
+    episodes: tuple[Stream, int]
+    """With the run's seed, this decides the seed of each episode."""
 
 
 Report = ActorReport | LearnerReport | ReplayReport | GateReport | Evaluation | Restart | Restored
 
 
 class Fleet(Protocol):
+    effort: float
+    """The work done so far, in a unit of the fleet's own."""
+    free_evaluation: float
+    """The effort that evaluation may take, however short the run."""
+
     @property
     def ready(self) -> bool:
         """The learner and the replay are up: neither is starting or being restored."""
@@ -64,8 +82,12 @@ class Fleet(Protocol):
         """`stop.env_steps` is reached, and all that it earned has been trained."""
 
     @property
-    def evaluation_is_affordable(self) -> bool:
-        """Evaluation has not yet used up its share of the run."""
+    def cores(self) -> int:
+        """Of this machine, or of the cluster as it is now."""
+
+    @property
+    def waiting_for(self) -> str | None:
+        """What holds the roles up, if they make no progress."""
 
     @property
     def missing(self) -> str | None:
@@ -77,8 +99,10 @@ class Fleet(Protocol):
     def weights(self) -> Weights | None:
         """The weights last published, unless they were lost with the learner."""
 
-    def evaluate(self, weights: Weights, number: int) -> None:
-        """Starts the run's `number`th evaluation, in place of any under way."""
+    def evaluate(self, task: Task) -> None:
+        """Starts an evaluation, in place of any under way."""
+
+    def effort_of(self, evaluation: Evaluation) -> float: ...
 
     def scale(self, actors: int) -> None:
         """Raises BadInputError if that many cannot be run."""

@@ -1,16 +1,22 @@
 """Choosing where the roles run: in this process, on a private Ray, or on a cluster."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING
 
 from qfleet import machine, preflight
+from qfleet.bulletin import Bulletin
 from qfleet.env_output import OutputLog
 from qfleet.fleet import Fleet, Origin
 from qfleet.on_ray import session
+from qfleet.on_ray.sentry import Sentry
 from qfleet.preflight import Plan
 from qfleet.saver import Saver
 from qfleet_core.config import Config
 from qfleet_core.errors import BadInputError
+
+if TYPE_CHECKING:
+    from qfleet.on_ray.ledger import Account
+    from qfleet.on_ray.placement import Placement
 
 _OBJECT_STORE_BYTES = 1_000_000_000
 """Room for weights, draws and checkpoint files in transit. Only what is used is ever touched."""
@@ -28,25 +34,35 @@ class Launcher:
             )
         self._stack, self._serial, self._address = stack, serial, address
         self._joins = not serial and (address is not None or session.caller_has_ray())
+        self._sentry = stack.enter_context(closing(Sentry()))
+        self._cluster: tuple[Placement, Account] | None = None
 
     def plan(self, config: Config) -> Plan:
         found = preflight.check_env(config, self._serial)
         if not self._joins:
             return preflight.plan_local(config, found, self._serial)
         self._stack.enter_context(session.joined_ray(self._address))
-        from qfleet.on_ray.placement import live_nodes, place, total
+        self._stack.callback(self._sentry.expect_the_end)
+        from qfleet.on_ray.capacity import within_limits
+        from qfleet.on_ray.ledger import Account
+        from qfleet.on_ray.nodes import live_nodes, total
+        from qfleet.on_ray.placement import place
 
         nodes = live_nodes()
-        memory = int(place(config, nodes).home.resources.get("memory", 0))
-        return preflight.plan_cluster(config, found, memory, int(total(nodes, "CPU")))
+        placement = place(config, nodes)
+        # Of all its memory, so that what else is running never decides the replay's size.
+        memory = int(placement.home.resources.get("memory", 0))
+        cores, has_gpu = int(total(nodes, "CPU")), placement.learner_gpu > 0
+        plan = preflight.plan_cluster(config, found, memory, cores, has_gpu=has_gpu)
+        if not placement.private:
+            account = self._stack.enter_context(closing(Account()))
+            if placement.autoscaled:
+                placement = within_limits(placement, plan.config.actors.first_count, nodes, account)
+            self._cluster = placement, account
+        return plan
 
     def fleet(
-        self,
-        plan: Plan,
-        origin: Origin,
-        saver: Saver,
-        say: Callable[[str], None],
-        output: OutputLog,
+        self, plan: Plan, origin: Origin, saver: Saver, bulletin: Bulletin, output: OutputLog
     ) -> Fleet:
         if self._serial:
             from qfleet.serial import SerialFleet
@@ -55,9 +71,18 @@ class Launcher:
         if not self._joins:
             store_bytes = min(_OBJECT_STORE_BYTES, machine.free_memory_bytes() // 4)
             self._stack.enter_context(session.private_ray(plan.cores, store_bytes))
+            self._stack.callback(self._sentry.expect_the_end)
         # The saver calls Ray, and a call after shutdown would start a new one, with its defaults.
         self._stack.callback(saver.close)
-        from qfleet.on_ray.fleet import RayFleet
-        from qfleet.on_ray.placement import live_nodes, place
+        import ray
 
-        return RayFleet(plan, origin, place(plan.config, live_nodes()), saver, say, output)
+        from qfleet.on_ray.capacity import Capacity
+        from qfleet.on_ray.fleet import RayFleet
+        from qfleet.on_ray.nodes import live_nodes
+        from qfleet.on_ray.placement import place
+
+        nodes = live_nodes()
+        self._sentry.watch(ray.get_runtime_context().gcs_address, nodes[0].raylet, bulletin)
+        placement, account = self._cluster or (place(plan.config, nodes), None)
+        capacity = Capacity(plan, placement, account, bulletin.say)
+        return RayFleet(plan, origin, capacity, self._sentry, saver, bulletin.say, output)

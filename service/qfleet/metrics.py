@@ -43,6 +43,7 @@ GAUGES = {
     "samples_per_insert": "samples_per_insert",
     "weight_lag_updates": "weight_lag_updates",
     "actors": "actors",
+    "actors_silent": "actors_silent",
     "actors_wanted": "actors_wanted",
     "checkpoint_age_seconds": "checkpoint_age_seconds",
     "replay_transitions": "replay_size",

@@ -57,13 +57,17 @@ class Saver:
     def _save(
         self, snapshot: Snapshot, progress: Progress, best: SavedPolicy | None, captured: float
     ) -> None:
-        replay = snapshot.replay and [self._until_abandoned(files) for files in snapshot.replay]
         try:
-            model = Model(snapshot.learner(), best)
+            model, replay = Model(snapshot.learner(), best), None
             try:
+                if snapshot.replay:
+                    gate, shards = snapshot.replay()
+                    replay = [self._until_abandoned(files) for files in shards]
+                    counts = {"env_steps": gate.env_steps, "sampler_state": gate.sampler_state}
+                    progress = progress.model_copy(update=counts)
                 self.checkpoints.save(progress, model, replay)
             except (OSError, RoleLostError):
-                if replay:  # the model need not share the replay's fate
+                if snapshot.replay:  # the model need not share the replay's fate
                     self.checkpoints.save(progress, model, None)
                 raise
         except _AbandonedError:

@@ -22,25 +22,23 @@ def balanced_count(actors: int, actors_busy: float, learner_busy: float) -> int:
 class AutoScaler:
     """Decides `actors.count=auto`."""
 
-    def __init__(self, config: Config, cores: int) -> None:
-        actors = config.actors
-        self._least = actors.min_count
-        most = actors.max_count or (cores - 1) // actors.threads
-        self._most = max(self._least, min(most, config.most_actors))
+    def __init__(self, config: Config) -> None:
+        self._config, self._most = config.actors, config.most_actors
         self._steady_since = 0.0
 
-    def wanted(self, status: Status) -> int:
+    def wanted(self, status: Status, cores: int) -> int:
         # Warm-up, a restore and actors that are still starting all say nothing about the balance.
         if status.actors != status.actors_wanted or not status.updates or status.recovering:
             self._steady_since = status.train_seconds
         if status.train_seconds - self._steady_since < SETTLE_SECONDS:
             return status.actors_wanted
         count = balanced_count(status.actors, status.actors_busy, status.learner_busy)
-        count = min(self._most, max(self._least, count))
+        most = self._config.max_count or (cores - 1) // self._config.threads
+        count = max(self._config.min_count, min(count, most, self._most))
         if count != status.actors_wanted:
             self._steady_since = status.train_seconds
         return count
 
     def stay_below(self, actors: int) -> None:
         """Learns that this many cannot be run."""
-        self._most = max(self._least, actors - 1)
+        self._most = actors - 1

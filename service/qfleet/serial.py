@@ -10,34 +10,34 @@ import torch
 
 from qfleet.checkpoints import Checkpoints
 from qfleet.env_output import Echo, OutputLog
-from qfleet.fleet import Origin, Report, Snapshot
+from qfleet.fleet import Origin, Report, Snapshot, Task
 from qfleet.preflight import Plan
 from qfleet.status import Process, Role
 from qfleet_actors.actor import Actor
 from qfleet_actors.evaluator import Evaluator
 from qfleet_core.errors import BadInputError
 from qfleet_core.records import Draw, Evaluation, Priorities, Weights
-from qfleet_core.seeds import Stream
 from qfleet_learner.learner import Learner
 from qfleet_replay import snapshots
 from qfleet_replay.gate import Gate
 from qfleet_replay.replay import Replay
 
 _SLICE_SECONDS = 0.2
-_FREE_EVALUATION_STEPS = 300_000
 
 
 class SerialFleet:
     """Actors take turns to make a packet, and after each the learner spends all its credit."""
 
     ready = has_model = True
-    missing = None
+    missing = waiting_for = None
+    free_evaluation = 300_000.0
+    """Its effort is counted in steps and samples, because a clock would make it unrepeatable."""
 
     def __init__(
         self, plan: Plan, origin: Origin, checkpoints: Checkpoints, output: OutputLog
     ) -> None:
         config, spec = plan.config, plan.spec
-        self._seed = config.seed
+        self._seed, self.cores = config.seed, plan.cores
         self._caller_threads = torch.get_num_threads()
         auto_threads = 1 if config.network.kind == "mlp" else plan.cores
         torch.set_num_threads(config.learner.threads or auto_threads)
@@ -59,16 +59,12 @@ class SerialFleet:
         self._publish(self.learner.weights())
         self._training: Iterator[bool] = self._turns()
         self._evaluating: Iterator[Evaluation | None] | None = None
-        self._evaluation_steps = 0
         self._batch_size = config.learner.batch_size
         self._halted = False
-        self.exhausted = self.gate.exhausted
+        self._end_turn()
 
-    @property
-    def evaluation_is_affordable(self) -> bool:
-        # Counted in steps and samples, because a clock would make the run unrepeatable.
-        work = self.gate.env_steps + self.learner.step.updates * self._batch_size
-        return self._evaluation_steps <= _FREE_EVALUATION_STEPS + 0.05 * work
+    def effort_of(self, evaluation: Evaluation) -> float:
+        return evaluation.steps
 
     def advance(self) -> list[Report]:
         with self._echo.on():
@@ -84,18 +80,16 @@ class SerialFleet:
                     return self._reports()
             elif evaluation := next(self._evaluating):
                 self._evaluating = None
-                self._evaluation_steps += evaluation.steps
                 return [evaluation]
         return []
 
     def weights(self) -> Weights:
         return self._weights
 
-    def evaluate(self, weights: Weights, number: int) -> None:
+    def evaluate(self, task: Task) -> None:
         if self._alone:
             self._close_actors()
-        stream = Stream.TRAINING_EVALUATION
-        self._evaluating = self._evaluator.steps(weights, self._seed, stream, number)
+        self._evaluating = self._evaluator.steps(task.weights, self._seed, *task.episodes)
 
     def scale(self, actors: int) -> None:
         raise BadInputError("A --serial run cannot be scaled. Resume it with another actors.count.")
@@ -103,8 +97,9 @@ class SerialFleet:
     def snapshot(self, saved_keys: Sequence[int] | None) -> Snapshot:
         state = self.learner.state()
         if saved_keys is None:
-            return Snapshot(lambda: state, None)
-        return Snapshot(lambda: state, list(map(snapshots.snapshot, self.shards, saved_keys)))
+            return Snapshot(lambda: state)
+        replay = self.gate.report(), list(map(snapshots.snapshot, self.shards, saved_keys))
+        return Snapshot(lambda: state, lambda: replay)
 
     def halt(self) -> list[Report]:
         self._halted, self._evaluating = True, None
@@ -152,8 +147,13 @@ class SerialFleet:
                     elif isinstance(result, Priorities):
                         self.shards[result.shard].update_priorities(result)
                     yield False
-            self.exhausted = gate.exhausted
+            self._end_turn()
             yield True
+
+    def _end_turn(self) -> None:
+        """What the supervisor decides by changes only here, so that timing decides nothing."""
+        self.exhausted = self.gate.exhausted
+        self.effort: float = self.gate.env_steps + self.learner.step.updates * self._batch_size
 
     def _publish(self, weights: Weights) -> None:
         self._weights = weights

@@ -18,6 +18,7 @@ class Process(BaseModel, frozen=True):
     role: Role
     node: str
     pid: int
+    silent: bool = False
 
 
 class Status(BaseModel, frozen=True, use_attribute_docstrings=True):
@@ -44,7 +45,7 @@ class Status(BaseModel, frozen=True, use_attribute_docstrings=True):
     episodes: int = 0
     """Training episodes completed."""
     train_seconds: float = 0.0
-    """Wall time after start-up, evaluation included."""
+    """Wall time after start-up, evaluation included, less any in which the trainer slept."""
     dollars: float | None = None
     """The cost so far, start-up included, if the config gives a price."""
     progress: float | None = None
@@ -82,11 +83,15 @@ class Status(BaseModel, frozen=True, use_attribute_docstrings=True):
     weight_lag_updates: int = 0
     """Updates between the newest weights and those behind the latest experience."""
     actors: int = 0
-    """Live actors."""
+    """Live actors that answer."""
+    actors_silent: int = 0
+    """Actors whose answers are over five seconds late."""
     actors_wanted: int = 0
     """Actors asked for."""
     missing: str | None = None
     """What the cluster lacks, while roles wait for room."""
+    waiting_for: str | None = None
+    """What the run waits for, once it has made no progress for five seconds."""
     recovering: bool = False
     """Training waits while the learner or the replay is restored."""
     restarts: dict[Role, int] = {}
@@ -132,7 +137,7 @@ class Status(BaseModel, frozen=True, use_attribute_docstrings=True):
     metrics_url: str | None = None
     """Where Prometheus can scrape the run while it lives."""
     processes: tuple[Process, ...] = ()
-    """The `role`, `node` and `pid` of each live role."""
+    """The `role`, `node` and `pid` of each live role, and whether it is `silent`."""
     notices: tuple[str, ...] = ()
     """The last few events, such as restarts and restores."""
     answers: dict[str, str] = {}
@@ -164,6 +169,11 @@ class Status(BaseModel, frozen=True, use_attribute_docstrings=True):
             reason = f"its trainer has been silent for {silence:,.0f} s"
         else:
             return self
-        reason += ". The same `qfleet train` command resumes it"
-        gone = {"state": "lost", "reason": reason, "processes": (), "actors": 0}
-        return self.model_copy(update=gone)
+        return self.ended("lost", f"{reason}. The same `qfleet train` command resumes it")
+
+    def ended(self, state: State, reason: str | None) -> "Status":
+        """Without what holds only of a live run."""
+        gone = {"processes": (), "actors": 0, "actors_silent": 0, "recovering": False}
+        return self.model_copy(
+            update=gone | {"state": state, "reason": reason, "missing": None, "waiting_for": None}
+        )

@@ -3,13 +3,13 @@
 import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 
+from qfleet import clock
 from qfleet.bulletin import Bulletin
 from qfleet.checkpoints import Progress
 from qfleet.evaluations import Evaluations
-from qfleet.fleet import Fleet, Report
+from qfleet.fleet import STALL_SECONDS, Fleet, Report
 from qfleet.interrupts import Interrupts
 from qfleet.lease import Lease
 from qfleet.preflight import Plan
@@ -52,15 +52,18 @@ class Supervisor:
         best: SavedPolicy | None,
     ) -> None:
         self._plan, self._config, self._fleet, self._around = plan, plan.config, fleet, around
-        self.status = status
+        self.status = status.model_copy(update={"evaluations": progress.evaluations})
         self._tally = Tally(plan.config, progress, plan.spec.habits.frames_per_step)
-        self._evaluations = Evaluations(plan, progress, best)
+        self._evaluations = Evaluations(plan, fleet, progress, best)
+        self._errand: str | None = None
+        """What the supervisor has long been waiting for, once training is over."""
+        self._callback_error: BaseException | None = None
         self._scaled, self._wanted = progress.scaled_actors, status.actors_wanted
         auto = plan.config.actors.count == "auto"
-        self._scaler = AutoScaler(plan.config, plan.cores) if auto else None
+        self._scaler = AutoScaler(plan.config) if auto else None
         self._answers: dict[str, str] = {}
         self._asked_to_stop: str | None = None
-        self._shown_at = self._saved_at = time.monotonic()
+        self._shown_at = self._saved_at = clock.now()
         self._latest_at = -math.inf
 
     def run(self) -> Status:
@@ -69,8 +72,8 @@ class Supervisor:
                 self._around.bulletin.say(f"Not scaling back to {self._scaled} actors. {refusal}")
                 self._scaled = None
             while not (ending := self._ending()):
+                self._evaluations.begin_if_due(self._tally.env_steps)
                 self._advance()
-                self._evaluations.begin_if_due(self._fleet, self._tally.env_steps)
                 self._obey()
                 self._keep_up()
             if self._tally.started or ending[0] == "finished":
@@ -81,17 +84,27 @@ class Supervisor:
         except Exception as error:
             # Diverged numbers must not replace good ones; after any other failure, keep the work.
             if not isinstance(error, DivergedError):
-                with suppress(Exception):
-                    self._halt_and_save(hurried=True)
+                self._rescue()
             self._show("failed", str(error) or type(error).__name__)
             if isinstance(error, OSError | BadInputError):  # too late to be the input's fault
                 raise TrainingError(str(error)) from error
             raise
+        if raised := self._callback_error:
+            self._show("failed", f"the callback raised {raised!r}")
+            raise raised
         # An interrupt during the last evaluation leaves that to the next `train`.
         self._show(*(self._interruption() or ending))
         return self.status
 
+    def _rescue(self) -> None:
+        try:
+            self._halt_and_save(hurried=True)
+        except Exception as error:
+            self._around.bulletin.say(f"Saving failed too, so the last checkpoint stands: {error}")
+
     def _interruption(self) -> tuple[State, str] | None:
+        if self._callback_error:
+            return "failed", "the callback raised"
         signal = self._around.interrupts.received
         return ("stopped", f"interrupted by {signal.name}") if signal else None
 
@@ -115,14 +128,12 @@ class Supervisor:
     def _absorb(self, reports: list[Report]) -> None:
         if self._fleet.ready:
             self._tally.start_clock()
-        news = False
         for report in reports:
             self._tally.add(report)
-            if isinstance(report, Evaluation):
-                news = True
-                if best := self._evaluations.judge(report):
-                    self._around.bulletin.keep("best", best)
-        if news or time.monotonic() - self._shown_at >= _SHOW_EVERY_SECONDS:
+            if isinstance(report, Evaluation) and (best := self._evaluations.judge(report)):
+                self._around.bulletin.keep("best", best)
+        news = self._evaluations.count != self.status.evaluations
+        if news or clock.now() - self._shown_at >= _SHOW_EVERY_SECONDS:
             self._show("running" if self._tally.started else "starting")
 
     def _obey(self) -> None:
@@ -135,7 +146,7 @@ class Supervisor:
             if not refusal:
                 self._scaled = command.actors
         if self._scaler and self._scaled is None and self.status.actors_wanted == self._wanted:
-            wanted = self._scaler.wanted(self.status)
+            wanted = self._scaler.wanted(self.status, self._fleet.cores)
             if wanted != self._wanted and self._scale(wanted):
                 self._scaler.stay_below(wanted)
 
@@ -152,7 +163,7 @@ class Supervisor:
         return ""
 
     def _keep_up(self) -> None:
-        now = time.monotonic()
+        now = clock.now()
         if not self._fleet.ready:
             return
         if now - self._latest_at >= _LATEST_EVERY_SECONDS:
@@ -164,7 +175,7 @@ class Supervisor:
             self._save(replay=True)
 
     def _keep_latest(self) -> Weights | None:
-        self._latest_at = time.monotonic()
+        self._latest_at = clock.now()
         if weights := self._fleet.weights():
             policy = SavedPolicy(self._plan.policy_info(self._tally.env_steps), weights)
             self._around.bulletin.keep("latest", policy)
@@ -172,9 +183,9 @@ class Supervisor:
 
     def _save(self, replay: bool) -> None:
         saver, evaluations = self._around.saver, self._evaluations
-        self._saved_at = time.monotonic()
+        self._saved_at = clock.now()
         saved_keys = [saver.checkpoints.saved_keys(shard) for shard in range(self._config.shards)]
-        progress = self._tally.progress(evaluations.next_env_steps, self._scaled)
+        progress = self._tally.progress(evaluations.fields() | {"scaled_actors": self._scaled})
         saver.save(self._fleet.snapshot(saved_keys if replay else None), progress, evaluations.best)
 
     def _save_now(self, replay: bool) -> None:
@@ -182,14 +193,27 @@ class Supervisor:
             self._save(replay and self._fleet.ready)
             self._await_saver()
 
-    def _await_saver(self) -> None:
-        while not self._around.saver.idle:
+    def _await(self, errand: str, done: Callable[[], object], seconds: float = math.inf) -> None:
+        started = clock.now()
+        while not done() and (waited := clock.now() - started) < seconds:
+            self._errand = errand if waited > STALL_SECONDS else None
             self._advance()
+        self._errand = None
+
+    def _await_saver(self) -> None:
+        self._await("a checkpoint to be written", lambda: self._around.saver.idle)
+
+    def _await_evaluation(self) -> None:
+        self._await(
+            "the last evaluation", lambda: not self._evaluations.busy or self._interruption()
+        )
 
     def _await_restore(self) -> None:
-        deadline = time.monotonic() + _RESTORE_PATIENCE_SECONDS
-        while not (self._fleet.ready or self._interruption() or time.monotonic() > deadline):
-            self._advance()
+        self._await(
+            "the learner and the replay to be restored",
+            lambda: self._fleet.ready or self._interruption(),
+            _RESTORE_PATIENCE_SECONDS,
+        )
 
     def _halt_and_save(self, hurried: bool) -> Weights | None:
         """Saves what is there. In a hurry the model goes first, and no restore is waited for."""
@@ -216,27 +240,31 @@ class Supervisor:
             if not (weights := weights or self._keep_latest()):
                 raise TrainingError("The run had to end while its learner was down.")
             if self._config.eval.episodes:
-                self._evaluations.begin(self._fleet, weights, self._tally.env_steps)
-            while self._evaluations.busy and not self._interruption():
-                self._advance()
+                self._evaluations.begin(weights, self._tally.env_steps)
+                self._await_evaluation()
+            if self._config.eval.episodes and not self._interruption():
+                self._evaluations.confirm()
+                self._await_evaluation()
             self._await_restore()
             self._save_now(replay=saver.failure is not None)
         if weights and saver.failure:
             raise TrainingError(f"The last checkpoint could not be written: {saver.failure}")
 
     def _show(self, state: State, reason: str | None = None) -> None:
-        self._shown_at = time.monotonic()
+        self._shown_at = clock.now()
         live, saved_at = state in ("starting", "running"), self._around.saver.saved_at
         processes = self._fleet.processes()
-        actors = sum(process.role == "actor" for process in processes)
-        fields = self._tally.snapshot(actors) | {
+        silent = [process.silent for process in processes if process.role == "actor"]
+        evaluations = self._evaluations.fields().items()
+        fields = self._tally.snapshot(len(silent)) | {
+            **{name: value for name, value in evaluations if name in Status.model_fields},
             "state": state,
-            "reason": reason,
-            "eval_score": self._evaluations.best_score,
-            "processes": tuple(processes) if live else (),
-            "actors": actors if live else 0,
+            "processes": tuple(processes),
+            "actors": silent.count(False),
+            "actors_silent": silent.count(True),
+            "waiting_for": self._fleet.waiting_for or self._errand,
             "actors_wanted": self._wanted,
-            "missing": self._fleet.missing if live else None,
+            "missing": self._fleet.missing,
             "recovering": state == "running" and not self._fleet.ready,
             "checkpoint_age_seconds": saved_at and time.time() - saved_at,
             "answers": self._answers,
@@ -247,6 +275,11 @@ class Supervisor:
                 f"replay.capacity={self._config.replay.capacity} transitions, so the oldest go "
                 "early. Raise replay.memory_gb to keep more."
             )
-        self.status = self._around.bulletin.show(self.status.model_copy(update=fields))
-        if live and self._around.callback and self._around.callback(self.status):
-            self._asked_to_stop = STOPPED_BY_CALLBACK
+        status = self.status.model_copy(update=fields)
+        self.status = self._around.bulletin.show(status if live else status.ended(state, reason))
+        if live and self._around.callback and not self._callback_error:
+            try:
+                if self._around.callback(self.status):
+                    self._asked_to_stop = STOPPED_BY_CALLBACK
+            except BaseException as error:  # the caller's own, to be raised once the run is saved
+                self._callback_error = error

@@ -6,6 +6,7 @@ from operator import sub
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from qfleet import clock
 from qfleet.bottleneck import busiest
 from qfleet.checkpoints import Progress
 from qfleet.fleet import Report, Restart, Restored
@@ -30,7 +31,7 @@ class Tally:
 
     def __init__(self, config: Config, progress: Progress, frames_per_step: int) -> None:
         self._config = config
-        carried = {"env_steps", "episodes", "evaluations", "last_eval_score", "restarts"}
+        carried = {"env_steps", "episodes", "restarts"}
         self._fields: dict[str, Any] = {"samples": 0, **progress.model_dump(include=carried)}
         self._sampler_state = progress.sampler_state
         self._scores = deque(progress.recent_scores, maxlen=100)
@@ -57,11 +58,11 @@ class Tally:
 
     @property
     def seconds(self) -> float:
-        own = 0.0 if self._started_at is None else time.monotonic() - self._started_at
+        own = 0.0 if self._started_at is None else clock.now() - self._started_at
         return self._earlier_seconds + own
 
     def start_clock(self) -> None:
-        self._started_at = self._started_at or time.monotonic()
+        self._started_at = self._started_at or clock.now()
 
     def add(self, report: Report) -> None:
         fields = self._fields
@@ -86,9 +87,7 @@ class Tally:
                 self._shards[report.shard] = report
                 self._shard_seconds[report.shard] += report.busy_seconds
             case Evaluation():
-                fields["evaluations"] += 1
                 self._busy["evaluator"] += report.busy_seconds
-                fields.update(last_eval_score=report.mean, last_eval_capped=report.capped)
             case Restart(role):
                 fields["restarts"] = fields["restarts"] | {
                     role: fields["restarts"].get(role, 0) + 1
@@ -96,16 +95,13 @@ class Tally:
             case Restored(updates):
                 fields["restored_updates"] = updates
 
-    def progress(self, next_evaluation_env_steps: int, scaled_actors: int | None) -> Progress:
+    def progress(self, others: dict[str, Any]) -> Progress:
+        """With the fields that `others` has too."""
         return Progress(
-            **{
-                name: value for name, value in self._fields.items() if name in Progress.model_fields
-            },
+            **self._fields | others,
             train_seconds=self.seconds,
             dollars=self.dollars,
             recent_scores=tuple(self._scores),
-            next_evaluation_env_steps=next_evaluation_env_steps,
-            scaled_actors=scaled_actors,
             sampler_state=self._sampler_state,
         )
 

@@ -121,7 +121,7 @@ def train(
             try:
                 with sparing_children():
                     origin = Origin(lease.epoch, manifest, borrowed)
-                    fleet = launcher.fleet(plan, origin, saver, bulletin.say, output)
+                    fleet = launcher.fleet(plan, origin, saver, bulletin, output)
             except BaseException as error:
                 if not saved:
                     failed = {"state": "failed", "reason": str(error)}

@@ -1,11 +1,14 @@
 """Keeping the boards up to date from threads of their own, so that training never waits for one."""
 
+import sys
 import threading
 import time
+import traceback
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from qfleet import clock
 from qfleet.boards.board import Board, Command
 from qfleet.env_output import OutputLog
 from qfleet.history import History
@@ -16,6 +19,7 @@ from qfleet_core.saved_policy import SavedPolicy
 
 _ROUND_SECONDS = 1.0
 _HEARTBEAT_SECONDS = 10.0
+_HELD_UP_SECONDS = 15.0
 _SLOW_SECONDS = 30.0
 _CLOSING_SECONDS = 120.0
 
@@ -34,7 +38,8 @@ class Courier:
         history: History | None = None,
         output: OutputLog | None = None,
     ) -> None:
-        self._output = output
+        self._output, self._supervisor = output, threading.get_ident()
+        self._posted_at = clock.now()
         self._board, self._lease, self._say, self._history = board, lease, say, history
         self._status: Status | None = None
         self._unrecorded: deque[Status] = deque(maxlen=1000 if history else 0)
@@ -50,7 +55,7 @@ class Courier:
         self._thread.start()
 
     def post(self, status: Status) -> None:
-        self._status = status
+        self._status, self._posted_at = status, clock.now()
         self._unrecorded.append(status)
         self._wake.set()
         began = self._round_began
@@ -111,7 +116,12 @@ class Courier:
     def _exchange(self, status: Status | None) -> None:
         if status:
             # Stamped here, so that the run looks alive while the supervisor is busy.
-            self._board.post_status(status.model_copy(update={"time": time.time()}))
+            stamp: dict[str, object] = {"time": time.time()}
+            if status.live and (silence := clock.now() - self._posted_at) > _HELD_UP_SECONDS:
+                call = traceback.extract_stack(sys._current_frames()[self._supervisor], 1)[0]
+                place = f"{call.name}, line {call.lineno} of {call.filename}"
+                stamp["waiting_for"] = f"a call that has held the trainer {silence:.0f} s: {place}"
+            self._board.post_status(status.model_copy(update=stamp))
         epoch = self._lease.epoch
         self.commands += [each for each in self._board.take_commands() if each.epoch == epoch]
 

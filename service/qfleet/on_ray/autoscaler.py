@@ -42,16 +42,12 @@ def refuses() -> bool:
     return bool(_status().autoscaling_state.infeasible_cluster_resource_constraints)
 
 
-def would_refuse(bundles: list[Bundle]) -> bool:
-    """Makes the request, waits for the verdict and withdraws it. Silence is no refusal."""
-    request(bundles)
-    try:
-        asked = _status().cluster_resource_state.cluster_resource_state_version
-        deadline = time.monotonic() + _VERDICT_SECONDS
-        while _status().autoscaling_state.last_seen_cluster_resource_state_version <= asked:
-            if time.monotonic() > deadline:
-                return False
-            time.sleep(0.2)
-        return refuses()
-    finally:
-        request([])
+def would_refuse() -> bool:
+    """Waits for the verdict on the request as it now stands. Silence is no refusal."""
+    asked = _status().cluster_resource_state.cluster_resource_state_version
+    deadline = time.monotonic() + _VERDICT_SECONDS
+    while _status().autoscaling_state.last_seen_cluster_resource_state_version <= asked:
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.2)
+    return refuses()

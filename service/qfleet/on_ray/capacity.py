@@ -1,27 +1,66 @@
-"""Room for the roles: asking the autoscaler for it, saying what is missing, and sharing cores."""
+"""Room for the roles: waiting for it, taking it, saying what is missing, and sharing cores."""
 
 import time
+from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
+from dataclasses import replace
 
-from ray.exceptions import RayError
-
-from qfleet import budget, machine
+from qfleet import budget, clock, machine
 from qfleet.on_ray import autoscaler
-from qfleet.on_ray.placement import Placement, live_nodes
-from qfleet.on_ray.roster import Member, Roster
+from qfleet.on_ray.ledger import EXPIRY_SECONDS, Account, Claim, Stage, View
+from qfleet.on_ray.member import Member
+from qfleet.on_ray.nodes import Node, in_words, live_nodes, total
+from qfleet.on_ray.placement import Placement
+from qfleet.on_ray.roster import Roster
 from qfleet.preflight import Plan
+from qfleet.status import Role
 from qfleet_core.errors import BadInputError
 
+_START_SECONDS = 5.0
+"""A process that has been given room needs about this long to say so."""
 _SLOW_START_SECONDS = 20.0
 
 
+def within_limits(
+    placement: Placement, actors: int, nodes: list[Node], account: Account
+) -> Placement:
+    """Actors wait for CPU machines if the autoscaler may start enough of them."""
+    choices = [replace(placement, overflow=False)] if placement.gpu_nodes else []
+    for choice in [*choices, placement]:
+        if not (shortfall := choice.shortfall(actors, nodes)):
+            return choice
+        claim, deadline = Claim(choice.bundles(actors), "waiting"), clock.now() + EXPIRY_SECONDS
+        while not (view := account.renew(claim)) and clock.now() < deadline:
+            time.sleep(0.02)
+        if not view or view.other_runs:  # the verdict would be on them all
+            return placement
+        if not autoscaler.would_refuse():
+            return choice
+    raise BadInputError(
+        f"The cluster can never fit this run. {shortfall} The autoscaler may not add that many. "
+        "Lower actors.count or actors.threads, or raise the cluster's most workers."
+    )
+
+
 class Capacity:
-    def __init__(self, plan: Plan, placement: Placement, say: Callable[[str], None]) -> None:
-        self._plan, self.placement, self._say = plan, placement, say
-        self.wanted = 0
+    """A run launches nothing until its learner, replay, evaluator and first actor all fit.
+
+    Without an `account`, the Ray is the run's own.
+    """
+
+    def __init__(
+        self, plan: Plan, placement: Placement, account: Account | None, say: Callable[[str], None]
+    ) -> None:
+        self._plan, self._account, self._say = plan, account, say
+        self.placement = placement.reserving(plan.role_bytes)
+        self.wanted, self.cores = plan.config.actors.first_count, plan.cores
         self.missing: str | None = None
-        self._watched_at = 0.0
+        self.housed = account is None
+        """The run has a home, and may launch its roles."""
+        self._stage: Stage = "launching"
+        self._claim: Claim | None = None
+        self._home_has_room = True
+        self._moved_at, self._patience_seconds = 0.0, _SLOW_START_SECONDS
 
     def check(self, actors: int) -> None:
         """Refuses a count that no amount of waiting would make possible."""
@@ -46,31 +85,80 @@ class Capacity:
             raise BadInputError(shortfall)
 
     def ask(self, actors: int) -> None:
-        self.wanted, self._watched_at = actors, 0.0
-        if not self.placement.private:
-            autoscaler.request(self.placement.bundles(actors))
-
-    def release(self) -> None:
-        # A request stays in force until it is replaced, and would keep paid machines running.
-        if not self.placement.private:
-            with suppress(RayError):
-                autoscaler.request([])
+        self.wanted, self._claim = actors, None
 
     def watch(self, roster: Roster) -> None:
-        now = time.monotonic()
-        if self.placement.private or now - self._watched_at < 1:
+        if self._account is None:
             return
-        self._watched_at, missing = now, None
-        if waiting := [member for member in roster.members.values() if member.where is None]:
-            missing = self.placement.shortfall(self.wanted, live_nodes())
-            late = sum(now - member.born_at > _SLOW_START_SECONDS for member in waiting)
-            if late and not missing:
-                missing = f"{late} processes wait for CPUs or GPUs that no node has free."
-            if missing and self.placement.autoscaled and autoscaler.refuses():
-                missing += " That is beyond the autoscaler's limits."
+        if (lost := tuple(roster.lost_nodes)) != self.placement.lost_nodes:
+            self.placement = replace(self.placement, lost_nodes=lost)
+            for member in roster.unplaced():  # they were asked for under the old conditions
+                roster.dismiss(member)
+        if self.housed and self.placement.home.id in lost:
+            self._move_out()
+        # Machines for actors would only stand idle while the learner has none.
+        actors = self.wanted if self._home_has_room else 0
+        self._claim = self._claim or Claim(self.placement.bundles(actors), self._stage)
+        if not (view := self._account.renew(self._claim)):
+            return
+        view = view._replace(nodes=[node for node in view.nodes if node.id not in lost])
+        self.cores, self._claim = int(total(view.nodes, "CPU")), None
+        missing = self._stay(view.nodes, roster) if self.housed else self._seek(view, roster)
+        if missing and view.refused:
+            missing += " That is beyond the autoscaler's limits."
         if missing and missing != self.missing:
-            self._say(f"{missing} Training uses what there is, and takes more when it comes.")
+            plan = "Training uses what there is, and takes more when it comes."
+            self._say(f"{missing} {plan if self.housed else 'The run waits, and holds nothing.'}")
         self.missing = missing
+
+    def _move_out(self) -> None:
+        self.housed, self._moved_at = False, clock.now()
+        self._stage, self._claim = "launching", None
+
+    def _seek(self, view: View, roster: Roster) -> str | None:
+        placement, nodes = self.placement, view.nodes
+        roles: list[Role] = ["evaluator", "actor"]
+        found = placement.settled(nodes, [r for r in roles if not any(roster.placed(r))])
+        self._home_has_room = isinstance(placement.settled(nodes, []), Placement)
+        if isinstance(found, str):
+            self._stage = "waiting"
+            if clock.now() - self._moved_at > _START_SECONDS:  # the old home's room is back
+                for member in list(roster.members.values()):
+                    roster.dismiss(member)
+            others = " Other runs share the cluster." * bool(view.other_runs)
+            return placement.shortfall(self.wanted, nodes) or found + others
+        self._stage = "launching"
+        if not view.has_turn:
+            return "Another run is taking its room first." if self.missing else None
+        self.placement, self.housed, self._moved_at = found, True, clock.now()
+        return None
+
+    def _stay(self, nodes: list[Node], roster: Roster) -> str | None:
+        placement, now, unplaced = self.placement, clock.now(), roster.unplaced()
+        home = next((node for node in nodes if node.id == placement.home.id), None)
+        late = [member for member in unplaced if now - member.born_at > _START_SECONDS]
+        # Its room may have been taken by something that does not ask the ledger.
+        crowded_out = home and any(
+            now - member.born_at > self._patience_seconds and not home.fits(placement.needs(role))
+            for member in late
+            if (role := member.role) in ("learner", "replay")
+        )
+        if crowded_out or not home:
+            self._patience_seconds *= 1 + bool(crowded_out)  # or the process was only slow
+            self._move_out()
+            return None
+        full = not placement.hosts("actor", nodes)
+        settled = roster.count("actor") and all(full and m.role == "actor" for m in unplaced)
+        if settled or now - self._moved_at > _SLOW_START_SECONDS:
+            self._stage = "placed"
+        if unplaced and (shortfall := placement.shortfall(self.wanted, nodes)):
+            return shortfall
+        for role, count in Counter(member.role for member in late).items():
+            if role in ("actor", "evaluator") and not placement.hosts(role, nodes):
+                needs = in_words(placement.needs(role))
+                return f"{count} {role}(s) wait for {needs} each, which no node has free."
+        slow = sum(now - member.born_at > _SLOW_START_SECONDS for member in late)
+        return f"Ray has room for {slow} process(es), and has not started them." if slow else None
 
     def learner_threads(self, learner: Member, roster: Roster) -> int:
         """The cores of its node that the other roles leave idle. An MLP is fastest on one."""

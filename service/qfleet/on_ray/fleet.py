@@ -1,20 +1,21 @@
 """The roles on Ray: keeps every place filled, restores what dies, and hands out shifts."""
 
 import itertools
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
+from qfleet import clock
 from qfleet.checkpoints import Checkpoints, Manifest
 from qfleet.env_output import OutputLog
-from qfleet.fleet import Origin, Report, Restart, Restored, RoleLostError, Snapshot
+from qfleet.fleet import Origin, Report, Restart, Restored, RoleLostError, Snapshot, Task
 from qfleet.on_ray import transfers
 from qfleet.on_ray.capacity import Capacity
-from qfleet.on_ray.placement import Placement
+from qfleet.on_ray.member import Member
 from qfleet.on_ray.replay_shell import Published, ReplayShell
-from qfleet.on_ray.roster import Failure, Member, Roster
+from qfleet.on_ray.roster import Failure, Roster
+from qfleet.on_ray.sentry import Sentry
 from qfleet.on_ray.shells import (
     ActorOrders,
     ActorShell,
@@ -22,14 +23,15 @@ from qfleet.on_ray.shells import (
     LearnerShell,
     LearnerShift,
 )
+from qfleet.on_ray.stalls import Stalls
 from qfleet.on_ray.user_code import UserCode
 from qfleet.preflight import Plan
 from qfleet.saver import Saver
 from qfleet.status import Process
+from qfleet_core.errors import TrainingError
 from qfleet_core.records import ActorReport, Evaluation, GateReport, LearnerState, Weights
 
 _SHIFT_SECONDS = 0.25
-_FREE_EVALUATION_SECONDS = 20.0
 _MOST_REPORTS_PER_SECOND = 200
 _ACTORS_PER_ROUND = 8
 """The most that one round launches or calls, so that the learner never waits behind a crowd."""
@@ -47,20 +49,24 @@ def shift_seconds(now: float, rank: int, actors: int) -> float:
 
 
 class RayFleet:
+    free_evaluation = 20.0
+    """Its effort is counted in core-seconds."""
+
     def __init__(
         self,
         plan: Plan,
         origin: Origin,
-        placement: Placement,
+        capacity: Capacity,
+        sentry: Sentry,
         saver: Saver,
         say: Callable[[str], None],
         output: OutputLog,
     ) -> None:
         self._plan, self._config, self._origin = plan, plan.config, origin
         self._saver, self._say = saver, say
-        self._roster = Roster(placement, plan.config.supervision, output)
-        self._capacity = Capacity(plan, placement, say)
-        self._capacity.ask(plan.config.actors.first_count)
+        self._capacity, self._sentry, self._ray_is_gone = capacity, sentry, False
+        self._roster = Roster(plan.config.supervision, output, capacity.placement.private)
+        self._stalls = Stalls(self._roster, plan.config.supervision)
         self._code = UserCode.of(plan)
         self._lives = itertools.count()
         progress = origin.manifest and origin.manifest.progress
@@ -75,11 +81,11 @@ class RayFleet:
         self._opening: Future[Manifest | None] | None = None
         self._loading: Future[LearnerState | None] | None = None
         self._lost: set[str] = set()
-        self._task: tuple[Weights, int] | None = None
+        self._task: Task | None = None
         self._task_is_with: Member | None = None
         self._reports: list[Report] = []
         self._launched = self._halted = self._scored = self.exhausted = False
-        self._evaluation_seconds, self._started_at = 0.0, time.monotonic()
+        self.effort, self._advanced_at = 0.0, clock.now()
 
     @property
     def ready(self) -> bool:
@@ -94,37 +100,50 @@ class RayFleet:
         return self._capacity.missing
 
     @property
-    def evaluation_is_affordable(self) -> bool:
-        cores = min(self._plan.cores, 1 + self._capacity.wanted * self._config.actors.threads)
-        core_seconds = (time.monotonic() - self._started_at) * cores
-        return self._evaluation_seconds <= _FREE_EVALUATION_SECONDS + 0.05 * core_seconds
+    def waiting_for(self) -> str | None:
+        return self._stalls.waiting_for
+
+    @property
+    def cores(self) -> int:
+        return self._capacity.cores
+
+    def effort_of(self, evaluation: Evaluation) -> float:
+        return evaluation.busy_seconds
 
     def advance(self) -> list[Report]:
-        more_to_launch = self._fill_places()
+        if self._sentry.loss and not self._ray_is_gone:
+            self._ray_is_gone = True  # roles that still live can be saved, with no call to the GCS
+            raise TrainingError(self._sentry.loss)
+        roster, more_to_launch = self._roster, not self._ray_is_gone and self._fill_places()
         self._open_replay()
         self._begin_learner()
         self._hand_out_shifts()
         more_to_call = self._call_actors()
-        patience = 0.01 if self._halted or not self._launched else 0.1
-        self._collect(0.0 if more_to_launch or more_to_call else patience)
-        self._capacity.watch(self._roster)
-        if self._connected and not self._launched and not more_to_launch:
+        hurried = self._halted or not (self._launched or self.missing)
+        self._collect(0.0 if more_to_launch or more_to_call else 0.01 if hurried else 0.1)
+        if not self._ray_is_gone:
+            self._capacity.watch(roster)
+        if self._connected and not self._launched and roster.started_actors:
             # Start-up ends when every actor that has found room is there.
-            self._launched = self._roster.started_actors == self._roster.count("actor") or (
-                bool(self.missing) and all(a.started for a in self._roster.of("actor") if a.where)
+            self._launched = roster.started_actors >= self._capacity.wanted or (
+                bool(self.missing) and all(actor.started for actor in roster.placed("actor"))
             )
+        working = 1 + roster.started_actors * self._config.actors.threads
+        then, self._advanced_at = self._advanced_at, clock.now()
+        self.effort += (self._advanced_at - then) * min(working, max(1, self.cores))
+        self._stalls.watch(self._reports, self.missing, self.ready, self._halted)
         reports, self._reports = self._reports, []
         return reports
 
     def weights(self) -> Weights | None:
         with suppress(RoleLostError):
-            if self._weights:
+            if self._weights and self._roster.silent.isdisjoint(self._roster.of("learner")):
                 shared: Weights = transfers.fetch(self._weights.reference, timeout=10)
                 return Weights(shared.version, shared.flat.copy(), shared.layout)
         return None
 
-    def evaluate(self, weights: Weights, number: int) -> None:
-        self._task, self._task_is_with = (weights, number), None
+    def evaluate(self, task: Task) -> None:
+        self._task, self._task_is_with = task, None
         self._roster.excused.discard("evaluator")
         for actor in self._roster.of("actor") if self._plan.spec.habits.alone else ():
             self._roster.dismiss(actor)
@@ -144,7 +163,7 @@ class RayFleet:
                 member.proven = True
             return fetched
 
-        return Snapshot(state, taken.replay)
+        return taken._replace(learner=state)
 
     def halt(self) -> list[Report]:
         self._halted, self._task = True, None
@@ -156,7 +175,7 @@ class RayFleet:
                 self.exhausted
                 and actor.call
                 and not self._scored
-                and time.monotonic() < actor.due_at + 1
+                and clock.now() < actor.due_at + 1
             ):
                 self._collect(0.01)
         if self.has_model:
@@ -167,15 +186,22 @@ class RayFleet:
         return reports
 
     def processes(self) -> list[Process]:
-        return [member.process for member in self._roster.members.values() if member.process]
+        silent, members = self._roster.silent, self._roster.members.values()
+        return [
+            each.process.model_copy(update={"silent": True}) if each in silent else each.process
+            for each in members
+            if each.process
+        ]
 
     def close(self) -> None:
         self._roster.close()
-        self._capacity.release()
 
     @property
     def _connected(self) -> bool:
         return bool(self._shards) and self._weights is not None
+
+    def _core(self) -> list[Member]:
+        return [*self._roster.of("learner"), *self._roster.of("replay")]
 
     def _ask_last(self, member: Member, method: str) -> None:
         while member.call and member in self._roster:
@@ -188,16 +214,22 @@ class RayFleet:
     def _fill_places(self) -> bool:
         """Says whether more actors are to be launched at once."""
         roster, plan, wanted = self._roster, self._plan, self._capacity.wanted
+        where = self._capacity.placement
+        if not self._capacity.housed:
+            for member in filter(roster.__contains__, self._core()):
+                roster.dismiss(member)
+                self._forget(member)
+            return False
         if plan.spec.habits.alone and roster.is_seeing_off:
             return False  # the only instance is still open
         standing_by = plan.evaluates_in_training and not self._halted
         if ("evaluator", 0) not in roster.members and (self._task or standing_by):
-            roster.launch("evaluator", 0, EvaluatorShell, plan, self._code)
+            roster.launch("evaluator", 0, EvaluatorShell, where, plan, self._code)
         if ("learner", 0) not in roster.members:
-            roster.launch("learner", 0, LearnerShell, plan, self._code)
+            roster.launch("learner", 0, LearnerShell, where, plan, self._code)
         for index in range(self._config.shards):
             if ("replay", index) not in roster.members:
-                roster.launch("replay", index, ReplayShell, plan, index)
+                roster.launch("replay", index, ReplayShell, where, plan, index)
         if self._halted:
             return False
         if (vacant := wanted - roster.count("actor")) < 0:
@@ -205,17 +237,18 @@ class RayFleet:
             for actor in sorted(roster.of("actor"), key=lambda a: (not a.where, a.index))[wanted:]:
                 roster.dismiss(actor)
             return False
-        # Actors come after a learner that needs a GPU, so that they cannot take its share.
-        if self._capacity.placement.actor_gpu and not roster.of("learner")[0].where:
+        # Actors come last, so that they cannot take the others' share of a GPU or of memory.
+        contested = where.actor_gpu or "actor" in where.role_bytes
+        if vacant and contested and not all(each.where for each in self._core()):
             return False
         for index in itertools.islice(roster.free_indices("actor"), min(vacant, _ACTORS_PER_ROUND)):
             life = (self._origin.epoch, next(self._lives))
-            roster.launch("actor", index, ActorShell, plan, self._code, index, life)
+            roster.launch("actor", index, ActorShell, where, plan, self._code, index, life)
         return vacant > _ACTORS_PER_ROUND
 
     def _open_replay(self) -> None:
         members = sorted(self._roster.of("replay"), key=lambda member: member.index)
-        if self._shards or not all(member.started for member in members):
+        if self._shards or sum(member.started for member in members) < self._config.shards:
             return
         shards, gate, lost = (
             [member.handle for member in members],
@@ -238,8 +271,8 @@ class RayFleet:
             self._say("The replay has no checkpoint yet, so it starts afresh and refills first.")
 
     def _begin_learner(self) -> None:
-        (learner,), lost = self._roster.of("learner"), "learner" in self._lost
-        if self._weights or not learner.started or learner.call:
+        learner, lost = self._roster.members.get(("learner", 0)), "learner" in self._lost
+        if self._weights or not learner or not learner.started or learner.call:
             return
 
         def load(checkpoints: Checkpoints) -> LearnerState | None:
@@ -267,9 +300,9 @@ class RayFleet:
         return restore.done()
 
     def _hand_out_shifts(self) -> None:
-        roster, now = self._roster, time.monotonic()
+        roster, now = self._roster, clock.now()
         training = self.ready and not self._halted
-        for member in (*roster.of("learner"), *roster.of("replay"), *roster.of("evaluator")):
+        for member in (*self._core(), *roster.of("evaluator")):
             if member.call or not member.started:
                 continue
             if member.role == "learner" and training:
@@ -288,7 +321,7 @@ class RayFleet:
 
     def _call_actors(self) -> bool:
         """Gives idle actors a shift, or between shifts a heartbeat. Says whether more are due."""
-        roster, now, actors = self._roster, time.monotonic(), self._roster.started_actors
+        roster, now, actors = self._roster, clock.now(), self._roster.started_actors
         for actor in list(itertools.islice(roster.idle_actors.values(), _ACTORS_PER_ROUND)):
             if self.ready and self._weights and not self._halted:
                 rank, steps = roster.rank(actor), self._gate.env_steps
@@ -311,13 +344,13 @@ class RayFleet:
                     self._weights, self.exhausted = result.weights, result.exhausted
                     self._reports.append(result.report)
                 case ActorReport():
-                    share = result.busy_seconds / (time.monotonic() - member.called_at)
+                    share = result.busy_seconds / (clock.now() - member.called_at)
                     member.busy_share += 0.2 * (share - member.busy_share)
-                    member.proven, self._scored = True, self._scored or bool(result.scores)
+                    member.proven = member.proven or result.packets > 0
+                    self._scored = self._scored or bool(result.scores)
                     self._reports.append(result)
                 case Evaluation() if self._task and self._task_is_with is member:
                     self._task, member.proven, member.busy_share = None, True, 0.0
-                    self._evaluation_seconds += result.busy_seconds
                     self._reports.append(result)
                 case None if member.role == "evaluator":
                     member.busy_share = 1.0
@@ -326,12 +359,15 @@ class RayFleet:
                     self._reports += result
 
     def _replace(self, member: Member, failure: Failure) -> None:
-        """Forgets what died with a member. `_fill_places` starts its successor."""
-        if member.role in self._roster.excused:
-            return
-        self._say(f"{failure.description}. Replacing it.")
-        self._reports.append(Restart(member.role))
-        self._lost.add(member.role)
+        """`_fill_places` starts its successor."""
+        if member.role not in self._roster.excused:
+            self._say(f"{failure.description}. Replacing it.")
+            self._reports.append(Restart(member.role))
+            self._forget(member)
+
+    def _forget(self, member: Member) -> None:
+        """What went with a member."""
+        self._lost |= {member.role} if member.started else set()
         if member.role == "learner":
             self._weights, self._loading, self.exhausted = None, None, False
         elif member.role == "replay":

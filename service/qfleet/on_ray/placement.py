@@ -1,14 +1,15 @@
-"""What each role asks of Ray's scheduler."""
+"""What each role asks of Ray's scheduler, and whether a run fits into what is free."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from qfleet.on_ray import autoscaler
 from qfleet.on_ray.autoscaler import Bundle
+from qfleet.on_ray.nodes import Node, Resources, in_words, total
 from qfleet.on_ray.session import PRIVATE
 from qfleet.status import Role
 from qfleet_core.config import Config
@@ -20,20 +21,8 @@ HOME = "qfleet_home"
 _LEAST_LEARNER_GPU = 0.25
 
 
-class Node(NamedTuple):
-    id: str
-    resources: dict[str, float]
-
-
-def live_nodes() -> list[Node]:
-    """The cluster's nodes, starting with this process's own."""
-    own = ray.get_runtime_context().get_node_id()
-    nodes = [Node(node["NodeID"], node["Resources"]) for node in ray.nodes() if node["Alive"]]
-    return sorted(nodes, key=lambda node: node.id != own)
-
-
-def total(nodes: list[Node], resource: str) -> float:
-    return sum(node.resources.get(resource, 0.0) for node in nodes)
+def _keeping_off(nodes: tuple[str, ...]) -> dict[str, str]:
+    return {"ray.io/node-id": f"!in({','.join(nodes)})"} if nodes else {}
 
 
 @dataclass(frozen=True)
@@ -43,50 +32,101 @@ class Placement:
     private: bool
     """The Ray is qfleet's own, on one machine. Nothing reserves cores, so any actor count fits."""
     home: Node
-    """Where the learner, the replay and the evaluator go, for as long as that node lives."""
+    """Where the learner, the replay and the evaluator go."""
     learner_gpu: float
     actor_gpu: float
     actor_cpus: int
+    shards: int = 1
+    role_bytes: Mapping[Role, int] = field(default_factory=dict)
     gpu_nodes: tuple[str, ...] = ()
     """Nodes that actors without a GPU keep off, so that their cores feed the GPU."""
+    lost_nodes: tuple[str, ...] = ()
+    """Nodes that no longer answer, and that Ray may still count on."""
     overflow: bool = True
     """Actors for which no other node has room go there after all, and do not wait for one."""
     autoscaled: bool = False
 
-    @property
-    def _elsewhere(self) -> dict[str, str]:
-        return {"ray.io/node-id": f"!in({','.join(self.gpu_nodes)})"} if self.gpu_nodes else {}
+    def reserving(self, role_bytes: Mapping[Role, int]) -> "Placement":
+        """With memory reserved, but never so much that the run alone could not start."""
+        if self.private:
+            return self
+        whole = sum(role_bytes.values()) + (self.shards - 1) * role_bytes["replay"]
+        share = min(1.0, self.home.resources.get("memory", 0) / whole)
+        # The autoscaler starts no machine for memory that its node type does not declare.
+        roles = [role for role in role_bytes if role != "actor" or not self.autoscaled]
+        return replace(self, role_bytes={role: int(share * role_bytes[role]) for role in roles})
+
+    def needs(self, role: Role) -> dict[str, float]:
+        """What one process reserves."""
+        gpus = {"learner": self.learner_gpu, "replay": 0}.get(role, self.actor_gpu)
+        cpus = self.actor_cpus if role == "actor" else 0
+        amounts = {"CPU": cpus, "GPU": gpus, "memory": self.role_bytes.get(role, 0)}
+        return {name: amount for name, amount in amounts.items() if amount}
 
     def options(self, role: Role) -> dict[str, Any]:
         """The role's options for `ray.remote`."""
-        if role == "actor":
-            # Spreading would keep every rented machine in use after a scale-down.
-            where: dict[str, Any] = {} if self.autoscaled else {"scheduling_strategy": "SPREAD"}
-            if self.gpu_nodes:
-                where["label_selector"] = self._elsewhere
-                where["fallback_strategy"] = [{"label_selector": {}}] if self.overflow else None
-            return {"num_cpus": self.actor_cpus, "num_gpus": self.actor_gpu, **where}
-        gpus = {"learner": self.learner_gpu, "evaluator": self.actor_gpu, "replay": 0}[role]
-        # A role that needs a GPU goes wherever one is free, if the home node's are taken.
-        home = NodeAffinitySchedulingStrategy(
-            self.home.id, soft=True, _spill_on_unavailable=gpus > 0
-        )
-        # Calls that wait at the gate must never fill the replay's call slots.
-        slots = {"max_concurrency": 100_000} if role == "replay" else {}
+        needs = self.needs(role)
         # Ray puts a process that reserves nothing on a random node, whatever its soft affinity.
-        return {"num_cpus": 0, "num_gpus": gpus, "memory": 1, "scheduling_strategy": home, **slots}
+        options: dict[str, Any] = {"memory": needs.get("memory", int(role != "actor")) or None}
+        options |= {"num_cpus": needs.get("CPU", 0), "num_gpus": needs.get("GPU", 0)}
+        if role != "actor":
+            # The home node's GPU may be the learner's alone.
+            options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(
+                self.home.id, soft=True, _spill_on_unavailable=role == "evaluator"
+            )
+            # Calls that wait at the gate must never fill the replay's call slots.
+            return options | ({"max_concurrency": 100_000} if role == "replay" else {})
+        # Spreading would keep every rented machine in use after a scale-down.
+        options |= {} if self.autoscaled else {"scheduling_strategy": "SPREAD"}
+        options["label_selector"] = _keeping_off(self.gpu_nodes + self.lost_nodes) or None
+        if self.gpu_nodes and self.overflow:
+            options["fallback_strategy"] = [{"label_selector": _keeping_off(self.lost_nodes)}]
+        return options
 
     def bundles(self, actors: int) -> list[Bundle]:
-        """All that the run reserves."""
-        anywhere: dict[str, str] = {}
-        selector = anywhere if self.overflow else self._elsewhere
-        shapes = [(0, self.learner_gpu, anywhere), (0, self.actor_gpu, anywhere)]
-        shapes += [(self.actor_cpus, self.actor_gpu, selector)] * actors
-        return [
-            Bundle({name: n for name, n in (("CPU", cpus), ("GPU", gpus)) if n}, labels)
-            for cpus, gpus, labels in shapes
-            if cpus or gpus
-        ]
+        """The cores and GPUs that the run reserves."""
+        selector = _keeping_off(() if self.overflow else self.gpu_nodes)
+        roles: list[Role] = ["learner", "evaluator"]
+        shapes = [(self.needs(role), _keeping_off(())) for role in roles]
+        shapes += [(self.needs("actor"), selector)] * actors
+        bundles = (Bundle({k: n for k, n in s.items() if k != "memory"}, on) for s, on in shapes)
+        return [bundle for bundle in bundles if bundle.resources]
+
+    @property
+    def home_needs(self) -> Resources:
+        needs, replay = self.needs("learner"), self.shards * self.role_bytes.get("replay", 0)
+        return needs | {"memory": needs.get("memory", 0) + replay}
+
+    def homes(self, nodes: list[Node]) -> list[Node]:
+        """The nodes that could be home, if they had room, the best first."""
+        if self.learner_gpu:
+            nodes = [node for node in nodes if node.resources.get("GPU")]
+        marked = [node for node in nodes if node.resources.get(HOME)]
+        if marked and not self.learner_gpu:
+            return marked
+        return sorted(nodes, key=lambda node: (node not in marked, not node.resources.get("CPU")))
+
+    def hosts(self, role: Role, nodes: list[Node]) -> list[Node]:
+        """The nodes on which one more actor or evaluator could start now."""
+        barred = self.gpu_nodes if role == "actor" and not self.overflow else ()
+        needs = self.needs(role)
+        return [node for node in nodes if node.id not in barred and node.fits(needs)]
+
+    def settled(self, nodes: list[Node], roles: list[Role]) -> "Placement | str":
+        """At a home that leaves room for one of each of `roles`, or else what is lacking."""
+        lacking = f"{in_words(self.home_needs)} free for the learner and the replay"
+        gpu_nodes = tuple(node.id for node in nodes if self.gpu_nodes and node.resources.get("GPU"))
+        for home in (node for node in self.homes(nodes) if node.fits(self.home_needs)):
+            there = replace(self, home=home, gpu_nodes=gpu_nodes)
+            left = [home.without(self.home_needs), *(node for node in nodes if node is not home)]
+            for role in roles:
+                if not (hosts := there.hosts(role, left)):
+                    lacking = f"{in_words(self.needs(role))} free for an {role}"
+                    break
+                left = [n.without(self.needs(role)) if n is hosts[0] else n for n in left]
+            else:
+                return there
+        return f"No node has {lacking}."
 
     def shortfall(self, actors: int, nodes: list[Node]) -> str | None:
         """What the cluster lacks for this many actors, in words."""
@@ -106,6 +146,7 @@ class Placement:
 
 
 def place(config: Config, nodes: list[Node]) -> Placement:
+    """By what the nodes have in all, whoever holds it now."""
     actors, device, gpus = config.actors, config.learner.device, total(nodes, "GPU")
     private = PRIVATE in nodes[0].resources
     for key, setting in (("learner.device", device), ("actors.device", actors.device)):
@@ -117,9 +158,9 @@ def place(config: Config, nodes: list[Node]) -> Placement:
         # Where actors share the GPUs, the learner leaves them all that it can, to scale into.
         spare = math.floor(gpus - actor_gpu * (actors.first_count + 1))
         learner_gpu = 1.0 if spare >= 1 else _LEAST_LEARNER_GPU
-    needs = ("GPU", HOME) if learner_gpu else (HOME, "CPU")
-    home = max(nodes, key=lambda node: [bool(node.resources.get(name)) for name in needs])
-    placement = Placement(private, home, learner_gpu, actor_gpu, 0 if private else actors.threads)
+    cpus = 0 if private else actors.threads
+    placement = Placement(private, nodes[0], learner_gpu, actor_gpu, cpus, config.shards)
+    placement = replace(placement, home=placement.homes(nodes)[0])
     if private:
         if shortfall := placement.shortfall(actors.first_count, nodes):
             raise BadInputError(f"{shortfall} Lower actors.gpu_fraction or actors.count.")
@@ -128,22 +169,9 @@ def place(config: Config, nodes: list[Node]) -> Placement:
         gpu_nodes = tuple(node.id for node in nodes if node.resources.get("GPU"))
         placement = replace(placement, gpu_nodes=gpu_nodes)
     if autoscaler.present():
-        return _within_limits(replace(placement, autoscaled=True), actors.first_count, nodes)
+        return replace(placement, autoscaled=True)
     _require_a_wide_node(placement, nodes)
     return placement
-
-
-def _within_limits(placement: Placement, actors: int, nodes: list[Node]) -> Placement:
-    """Actors wait for CPU machines if the autoscaler may start enough of them."""
-    choices = [replace(placement, overflow=False)] if placement.gpu_nodes else []
-    for choice in [*choices, placement]:
-        shortfall = choice.shortfall(actors, nodes)
-        if not shortfall or not autoscaler.would_refuse(choice.bundles(actors)):
-            return choice
-    raise BadInputError(
-        f"The cluster can never fit this run. {shortfall} The autoscaler may not add that many. "
-        "Lower actors.count or actors.threads, or raise the cluster's most workers."
-    )
 
 
 def _require_a_wide_node(placement: Placement, nodes: list[Node]) -> None:

@@ -130,8 +130,10 @@ class ReplayShell:
         own = replace(own, busy_seconds=max(own.busy_seconds, self._loop_seconds - before))
         return [own, *([self._gate.report()] if self._index == 0 else [])]
 
-    async def snapshot(self, saved_keys: int) -> None:
+    async def snapshot(self, saved_keys: int) -> GateReport:
+        """Gives the gate's counts at that very moment."""
         self._files = snapshots.snapshot(self._replay, saved_keys)
+        return self._gate.report()
 
     async def next_file(self) -> ReplayFile | None:
         return await asyncio.to_thread(next, self._files, None)

@@ -1,24 +1,23 @@
 """The Ray actors of a run: starting them, calling them, and noticing when they fail."""
 
 import itertools
-import os
-import socket
-import time
 from bisect import bisect_left, insort
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Collection, Iterator
 from concurrent import futures
 from contextlib import suppress
-from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from qfleet import machine
+from qfleet import clock
 from qfleet.env_output import OutputLog
-from qfleet.on_ray.placement import Placement, live_nodes
+from qfleet.on_ray.member import Member, Whereabouts, whereabouts
+from qfleet.on_ray.nodes import live_nodes
+from qfleet.on_ray.placement import Placement
+from qfleet.on_ray.roll_call import LATE_SECONDS, RollCall
 from qfleet.on_ray.shells import Spoken
 from qfleet.on_ray.transfers import plain
 from qfleet.status import Process, Role
@@ -32,48 +31,6 @@ _CLOSING_SECONDS = 10.0
 _ROLL_CALL_SECONDS = 0.5
 
 
-class Whereabouts(NamedTuple):
-    node_id: str
-    host: str
-    pid: int
-    cores: int
-
-
-def _whereabouts(_shell: object) -> Whereabouts:
-    node_id = ray.get_runtime_context().get_node_id()
-    return Whereabouts(node_id, socket.gethostname(), os.getpid(), machine.cores())
-
-
-@dataclass(eq=False)
-class Member:
-    """One process. It has at most one call from the roster at a time."""
-
-    role: Role
-    index: int
-    handle: Any
-    start_arguments: tuple[object, ...]
-    born_at: float = field(default_factory=time.monotonic)
-    where: Whereabouts | None = None
-    """None while it waits for room in the cluster."""
-    process: Process | None = None
-    """None until it has started. Every status shares this one object."""
-    proven: bool = False
-    """Some of its work is safe, so a later death is not held against its code."""
-    call: futures.Future[Any] | None = None
-    method: str = ""
-    called_at: float = 0.0
-    due_at: float = 0.0
-    """When the call should end. Only silence after that is held against it."""
-    busy_share: float = 0.0
-
-    @property
-    def started(self) -> bool:
-        return self.process is not None
-
-    def __str__(self) -> str:
-        return f"{self.role} {self.index}" if self.role in ("actor", "replay") else self.role
-
-
 class Failure(NamedTuple):
     description: str
 
@@ -85,8 +42,11 @@ class Roster:
     goes through them all.
     """
 
-    def __init__(self, placement: Placement, config: SupervisionConfig, output: OutputLog) -> None:
-        self._placement, self._config, self._output = placement, config, output
+    def __init__(self, config: SupervisionConfig, output: OutputLog, private: bool) -> None:
+        self._config, self._output, self._private = config, output, private
+        self._roll = RollCall()
+        self.silent: set[Member] = set()
+        """Those that have started, and whose answers are late."""
         self.members: dict[tuple[Role, int], Member] = {}
         self.excused: set[Role] = set()
         """Roles whose failures no longer end the run."""
@@ -98,7 +58,7 @@ class Roster:
         self._answered: SimpleQueue[futures.Future[Any]] = SimpleQueue()
         self._roll_called_at = 0.0
         self._leaving: set[Member] = set()
-        self._lost_nodes: set[str] = set()
+        self._dead_nodes: set[str] = set()
         self._strikes: Counter[tuple[Role, int]] = Counter()
         self._classes: dict[Role, Any] = {}
 
@@ -110,6 +70,16 @@ class Roster:
 
     def count(self, role: Role) -> int:
         return len(self._by_role[role])
+
+    def placed(self, role: Role) -> Iterator[Member]:
+        return (member for member in self._by_role[role].values() if member.where)
+
+    def unplaced(self) -> list[Member]:
+        return [member for member in self.members.values() if not member.where]
+
+    @property
+    def lost_nodes(self) -> Collection[str]:
+        return self._roll.lost_nodes
 
     @property
     def is_seeing_off(self) -> bool:
@@ -127,21 +97,22 @@ class Roster:
         """Its place among the actors that have started, in the order of their indices."""
         return bisect_left(self._started_actors, actor.index)
 
-    def launch(self, role: Role, index: int, shell: type, *start_arguments: object) -> Member:
+    def launch(
+        self, role: Role, index: int, shell: type, where: Placement, *start_arguments: object
+    ) -> Member:
         if role not in self._classes:
             # Ray would keep a record of each of the many small calls.
-            options = self._placement.options(role)
-            options["enable_task_events"] = False
-            self._classes[role] = ray.remote(**options)(shell)
-        member = Member(role, index, self._classes[role].remote(), start_arguments)
+            self._classes[role] = ray.remote(enable_task_events=False)(shell)
+        handle = self._classes[role].options(**where.options(role)).remote()
+        member = Member(role, index, handle, start_arguments)
         self.members[role, index] = self._by_role[role][index] = member
-        self.call(member, "__ray_call__", _whereabouts)
+        self.call(member, "__ray_call__", whereabouts)
         return member
 
     def call(self, member: Member, method: str, *arguments: object, seconds: float = 0.0) -> None:
         """`seconds` is how long the call is meant to take."""
         member.call = getattr(member.handle, method).remote(*arguments).future()
-        member.method, member.called_at = method, time.monotonic()
+        member.method, member.called_at = method, clock.now()
         member.due_at = member.called_at + seconds
         self._calls[member.call] = member
         member.call.add_done_callback(self._answered.put)
@@ -152,7 +123,7 @@ class Roster:
         """Ends a member, once it has finished its shift and closed any environments."""
         self._drop(member)
         if member.where and member.role in ("actor", "evaluator"):
-            rest_of_shift = max(0.0, member.due_at - time.monotonic()) if member.call else 0.0
+            rest_of_shift = max(0.0, member.due_at - clock.now()) if member.call else 0.0
             self.call(member, "close", seconds=rest_of_shift)
             self._leaving.add(member)
         else:
@@ -169,13 +140,13 @@ class Roster:
                 self._unwrapped(member, call.result())
             if call is member.call and member in self._leaving:
                 self._see_off([member])
-        if time.monotonic() - self._roll_called_at > _ROLL_CALL_SECONDS:
+        if clock.now() - self._roll_called_at > _ROLL_CALL_SECONDS:
             yield from self._roll_call()
 
     def close(self) -> None:
         for member in list(self.members.values()):
             self.dismiss(member)
-        shifts = max((member.due_at - time.monotonic() for member in self._leaving), default=0.0)
+        shifts = max((member.due_at - clock.now() for member in self._leaving), default=0.0)
         last = {call: member for call, member in self._calls.items() if member in self._leaving}
         futures.wait(last, timeout=max(0.0, shifts) + _CLOSING_SECONDS / 2)
         for call, member in last.items():
@@ -184,6 +155,7 @@ class Roster:
         self._see_off(list(self._leaving))
         # Ray unpacks answers on a thread of its own, which must not find it shut down.
         futures.wait(self._calls, timeout=1)
+        self._roll.close()
 
     def _answers(self, timeout: float) -> Iterator[futures.Future[Any]]:
         with suppress(Empty):
@@ -193,11 +165,13 @@ class Roster:
 
     def _hear(self, member: Member, call: futures.Future[Any]) -> Iterator[tuple[Member, object]]:
         member.call = None
+        self.silent.discard(member)
         if member.role == "actor" and member.started:
             self.idle_actors[member.index] = member
         result = self._result(member, call)
         if isinstance(result, Whereabouts):
             member.where = result
+            self._roll.meet(result.node_id)
             self.call(member, "start", *member.start_arguments)
         elif member.where and member.method == "start" and not isinstance(result, Failure):
             member.process = Process(role=member.role, node=member.where.host, pid=member.where.pid)
@@ -208,17 +182,26 @@ class Roster:
             yield member, result
 
     def _roll_call(self) -> Iterator[tuple[Member, Failure]]:
-        now = self._roll_called_at = time.monotonic()
+        now = self._roll_called_at = clock.now()
         self._see_off([each for each in self._leaving if now - each.due_at > _CLOSING_SECONDS])
-        # No patience is shorter than `stuck_seconds`, so that sifts out nearly all at little cost.
-        late_before = now - self._config.stuck_seconds
-        for member in [each for each in self.members.values() if each.due_at < late_before]:
-            silent = member in self and member.call and not member.call.done()
-            if silent and now - member.due_at > self._patience(member):
+        late_before = now - min(LATE_SECONDS, self._config.stuck_seconds)
+        overdue = (each for each in self.members.values() if each.due_at < late_before)
+        late = {member for member in overdue if member.call and not member.call.done()}
+        self.silent = {member for member in late if member.started}
+        frozen, lost = set(self._roll.frozen(late)), self._roll.lost_nodes
+        for member in list(self.members.values()) if lost else late:
+            if member not in self:
+                continue
+            if member.where and member.where.node_id in lost:
+                yield member, self.fail(member, "lost its node", blame=False)
+            elif member in frozen:
+                yield member, self.fail(member, "was frozen or cut off", not member.proven)
+            elif member in late and now - member.due_at > self._patience(member):
                 yield member, self.fail(member, f"was stuck for {now - member.called_at:.0f} s")
 
     def _drop(self, member: Member) -> None:
         del self.members[member.role, member.index], self._by_role[member.role][member.index]
+        self.silent.discard(member)
         if member.role == "actor" and member.started:
             del self._started_actors[self.rank(member)]
             self.idle_actors.pop(member.index, None)
@@ -239,12 +222,13 @@ class Roster:
         if member.where is None:
             return False
         node = member.where.node_id
-        if node not in self._lost_nodes and all(live.id != node for live in live_nodes()):
-            self._lost_nodes.add(node)
-        return node in self._lost_nodes
+        if node not in self._dead_nodes and all(live.id != node for live in live_nodes()):
+            self._dead_nodes.add(node)
+        self._roll.suspect(node)  # Ray learns of a dead raylet long after its workers have gone
+        return node in self._dead_nodes
 
     def _patience(self, member: Member) -> float:
-        if member.where is None:
+        if member.where is None and not self._private:  # the status says what it waits for
             return float("inf")
         runs_user_code = member.started and member.role in ("actor", "evaluator")
         return self._config.stuck_seconds * (1 if runs_user_code else _PATIENCE)

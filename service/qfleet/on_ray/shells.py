@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import ray
 from ray.exceptions import RayError, RayTaskError
 
+from qfleet.fleet import Task
 from qfleet.lasting import lasting
 from qfleet.on_ray.lending import Lender
 from qfleet.on_ray.replay_shell import Grant, Published, Receipt
@@ -31,7 +32,6 @@ from qfleet_core.records import (
     Priorities,
     Weights,
 )
-from qfleet_core.seeds import Stream
 
 _FETCH_SECONDS = 20.0
 
@@ -254,13 +254,11 @@ class EvaluatorShell:
         self._evaluator = Evaluator(plan.policy_info(), device=device, stuck_seconds=stuck_seconds)
         self._steps: Iterator[Evaluation | None] = iter(())
 
-    def work(self, seconds: float, task: tuple[Weights, int] | None) -> Spoken:
+    def work(self, seconds: float, task: Task | None) -> Spoken:
         """Starts `task`, or without one goes on with the last."""
         deadline = time.monotonic() + seconds
         if task:
-            weights, number = task
-            stream = Stream.TRAINING_EVALUATION
-            self._steps = self._evaluator.steps(weights, self._seed, stream, number)
+            self._steps = self._evaluator.steps(task.weights, self._seed, *task.episodes)
         for result in self._steps:
             if result or time.monotonic() >= deadline:
                 return self._heard(result)

@@ -31,16 +31,20 @@ def fetch(call: Any, timeout: float = _TIMEOUT_SECONDS) -> Any:
 
 
 def snapshot(learner: Any, shards: list[Any], saved_keys: Sequence[int] | None) -> Snapshot:
-    def files(shard: Any, taken: Any) -> Iterator[ReplayFile]:
-        fetch(taken)
+    def gate(keys: Sequence[int]) -> GateReport:
+        # The gate's shard comes last, so that it has counted all that the others hold.
+        fetch([shard.snapshot.remote(key) for shard, key in zip(shards[1:], keys[1:], strict=True)])
+        report: GateReport = fetch(shards[0].snapshot.remote(keys[0]))
+        return report
+
+    def files(shard: Any) -> Iterator[ReplayFile]:
         while file := fetch(shard.next_file.remote()):
             yield file
 
-    state, replay = learner.state.remote(), None
-    if saved_keys is not None:
-        pairs = zip(shards, saved_keys, strict=True)
-        replay = [files(shard, shard.snapshot.remote(key)) for shard, key in pairs]
-    return Snapshot(lambda: fetch(state), replay)
+    state = learner.state.remote()
+    if saved_keys is None:
+        return Snapshot(lambda: fetch(state))
+    return Snapshot(lambda: fetch(state), lambda: (gate(saved_keys), list(map(files, shards))))
 
 
 def open_replay(
