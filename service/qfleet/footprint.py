@@ -13,7 +13,7 @@ from qfleet_core.spec import Spec
 from qfleet_replay.replay import MAX_ARRIVALS
 
 TORCH_PROCESS_BYTES = 250_000_000
-OBJECT_STORE_BYTES = 1_000_000_000
+_OBJECT_STORE_BYTES = 1_000_000_000
 _PLAIN_PROCESS_BYTES = 120_000_000
 _CUDA_BYTES = 1_500_000_000
 """An allowance for CUDA's libraries in the host's memory."""
@@ -67,8 +67,8 @@ class Footprint:
     def update_bytes(self) -> int:
         """What training takes on the learner's device, beside the cache."""
         config, network = self.config, self.sizes.network
-        # Online, target, gradient and Adam's moments; a speed trial saves those and compares more.
-        weights = (14 if config.network.has_torso else 7) * self._weights
+        # Online, target, gradient and Adam's moments, and as many that a speed trial saves.
+        weights = (10 if config.network.has_torso else 5) * self._weights
         # Two stacks, and two passes. The statistics of observations are taken in float64.
         stacks = 2 * self.spec.stack * self.spec.frame_bytes
         statistics = 16 * sum(leaf.features for leaf in self.spec.leaves if leaf.has_units)
@@ -77,8 +77,8 @@ class Footprint:
 
     @property
     def _learner(self) -> int:
-        # A checkpoint copies four networks, and a draw is read while the last is still held.
-        sent = 4 * self._weights + 2 * self._draw
+        # A checkpoint and a broadcast copy five networks. A draw is read while the last is held.
+        sent = 5 * self._weights + 2 * self._draw
         if self.sizes.learner_has_gpu:
             return self._process("cuda") + sent
         slots = cache_slots(self.config, self.spec)
@@ -116,7 +116,7 @@ class Footprint:
     def _object_store(self) -> int:
         """A message too large for the store goes through a file, which is mapped as well."""
         messages = 8 * self._weights + 2 * self.config.actors.first_count * self._packet
-        return min(messages + 2 * self._draw, max(OBJECT_STORE_BYTES, self._draw + messages))
+        return min(messages + 2 * self._draw, max(_OBJECT_STORE_BYTES, self._draw))
 
     @property
     def _draw(self) -> int:

@@ -108,6 +108,7 @@ def test_a_refusal_names_the_fault(arguments, message):
         (b"preset: cartpole\nlearner:\n\tgamma: 1", "my.yaml, line 3 is not valid YAML"),
         (b"preset: cartpole\nleaner:", "Did you mean learner?"),
         (b"\x89PNG\r\n", "my.yaml is not valid YAML"),
+        (b"learner:\n\tgamma: 1", "Indent with spaces, not tabs"),
         (b"seed: !!bool 3", "my.yaml is not valid YAML"),
         (b"seed: {{ seed }}", "my.yaml"),
     ],
