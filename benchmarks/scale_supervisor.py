@@ -15,7 +15,6 @@ import ray
 
 import qfleet
 from measuring import median_and_spread, print_table
-from qfleet import budget
 from qfleet.boards import Command, open_board
 from qfleet.on_ray import fleet
 from qfleet.on_ray.roster import Roster
@@ -36,7 +35,7 @@ class Sleepers:
 
     async def work(self, orders) -> ActorReport:
         await asyncio.sleep(orders.seconds)
-        return ActorReport(orders.rank, [1.0], 0.1, orders.seconds)
+        return ActorReport(orders.rank, [1.0], 0.1, orders.seconds, steps=1)
 
     async def close(self) -> None:
         pass
@@ -79,7 +78,8 @@ class Probe:
     def roster(self, *arguments) -> Roster:
         self._roster = Roster(*arguments)
         places = itertools.cycle(self.sleepers)
-        self._roster._classes["actor"] = SimpleNamespace(remote=lambda: next(places))
+        launcher = SimpleNamespace(remote=lambda: next(places))
+        self._roster._classes["actor"] = SimpleNamespace(options=lambda **_: launcher)
         return self._roster
 
     def __call__(self, status) -> bool:
@@ -145,7 +145,7 @@ def supervisor(options, figures: dict) -> None:
         probe, kill = Probe(run, options), ray.kill
         with (
             mock.patch.multiple(fleet, Roster=probe.roster, LearnerShell=SleepingLearner),
-            mock.patch.object(budget, "TORCH_PROCESS_BYTES", 0),
+            mock.patch.object(fleet.Capacity, "check"),
             mock.patch.object(ray, "kill", lambda each: each in probe.sleepers or kill(each)),
         ):
             qfleet.train("CartPole-v1", settings, out=run, callback=probe, progress=False)

@@ -118,6 +118,7 @@ class Havoc:
         now = self.trainer.until(
             lambda status: status.updates > then.updates and status.env_steps > then.env_steps
         )
+        assert now.replay_size <= now.env_steps
         self.learners.update(pids(now, "learner"))
         return now
 
@@ -160,14 +161,16 @@ class Havoc:
         return status.time - struck
 
     def hit_head(self, name, number):
-        """The trainer must end with exit code 1. As a scheduler would, this then starts it again."""
+        """The trainer must end with exit code 1. Then this starts it again, as schedulers do."""
         before = self.trainer.until(whole)
         os.kill(pid_of(self.nodes.head_node, name), number)
         struck = time.time()
         assert self.trainer.exit_code() == 1, self.trainer.output
         ended, failed = time.time(), qfleet.read_status("run")
-        assert failed.state == "failed"
-        assert {"raylet": "raylet", "gcs_server": "GCS"}[name] in failed.reason
+        # Ray itself ends a process that happens to read from a dead raylet's object store.
+        if (name, number, failed.state) != ("raylet", signal.SIGKILL, "lost"):
+            assert failed.state == "failed"
+            assert {"raylet": "raylet", "gcs_server": "GCS"}[name] in failed.reason
         self.output += self.trainer.output
         self.stack.close()
         # The learner and the replay are on a worker, so they can still be saved.

@@ -86,8 +86,9 @@ class AuditedLearnerShell(LearnerShell):
 if __name__ == "__main__":
     import quiz
     from qfleet.cli import main
-    from qfleet.on_ray import fleet
+    from qfleet.on_ray import fleet, roll_call
 
     record = {"record": os.environ["QUIZ_AUDITS"]}
     fleet.LearnerShell = type("LearnerShell", (quiz.AuditedLearnerShell,), record)
+    roll_call.FROZEN_SECONDS = float(os.getenv("QUIZ_FROZEN_SECONDS", roll_call.FROZEN_SECONDS))
     main()

@@ -91,3 +91,27 @@ class Static(worlds.World):
 
     def observe(self):
         return self.np_random.integers(256 if self.steps > 50 else 1, size=400, dtype=np.uint8)
+
+
+@worlds.world
+class Crashing(worlds.World):
+    """In an actor, it takes its process down after some shifts and before the first packet."""
+
+    def __init__(self, spared):
+        super().__init__(limit=None)
+        self.doomed = os.getpid() != spared
+
+    def play(self, action):
+        if self.doomed:
+            time.sleep(0.05)
+            if self.steps == 25:
+                os._exit(1)
+        return 0.0, False
+
+
+@worlds.world
+class Lottery(worlds.World):
+    """One step that pays a random amount, whatever the action."""
+
+    def play(self, action):
+        return float(self.np_random.random()), True

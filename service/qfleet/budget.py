@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from pydantic import ValidationError
 
-from qfleet.footprint import TORCH_PROCESS_BYTES as TORCH_PROCESS_BYTES
 from qfleet.footprint import Footprint
 from qfleet_core.config import Config
 from qfleet_core.errors import BadInputError

@@ -11,9 +11,9 @@ from qfleet import config_text
 from qfleet.lease import Lease
 from qfleet.status import Status
 from qfleet.storage import Location, Storage
+from qfleet.stored_config import completed
 from qfleet_core.config import Config
 from qfleet_core.errors import BadInputError
-from qfleet_core.migrations import upgraded
 from qfleet_core.saved_policy import SavedPolicy
 
 Which = Literal["best", "latest"]
@@ -79,7 +79,7 @@ class RunFolder:
         name = f"{self}/config.yaml"
         try:
             return Config.model_validate(
-                upgraded(config_text.parse(self.read("config.yaml"), name))
+                completed(config_text.parse(self.read("config.yaml"), name), self)
             )
         except ValidationError as error:
             raise BadInputError(f"{name} is damaged. {error}") from None

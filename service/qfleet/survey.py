@@ -1,6 +1,7 @@
 """What only torch can say of a run. A supervisor that has no need of torch asks a child process."""
 
 import functools
+import os
 import pickle
 import subprocess
 import sys
@@ -15,6 +16,8 @@ from qfleet_core.spec import Spec
 
 _ANSWER = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import answer; answer()"
 _PATIENCE_SECONDS = 300
+_FEW_UNITS = 1000
+"""With a weight between every two of them, a network takes 4 MB."""
 
 
 class Survey(NamedTuple):
@@ -27,6 +30,11 @@ class Survey(NamedTuple):
 def survey(network: NetworkConfig, spec: Spec, wants_gpu: bool, may_load_torch: bool) -> Survey:
     if may_load_torch or network.is_own or "torch" in sys.modules:
         return _ask_torch(network, spec, wants_gpu)
+    # Loading torch would add half to the start of a small run, to find that its network is nothing.
+    units = spec.stack * sum(leaf.features for leaf in spec.leaves) + sum(network.hidden)
+    units += spec.actions
+    if network.kind == "mlp" and not (network.quantiles or wants_gpu) and units <= _FEW_UNITS:
+        return Survey(NetworkSize(4 * units**2, 32 * units))
     return _ask_child(pickle.dumps((network, spec, wants_gpu)))
 
 
@@ -50,10 +58,15 @@ def _ask_torch(network: NetworkConfig, spec: Spec, wants_gpu: bool) -> Survey:
 
 @functools.cache
 def _ask_child(question: bytes) -> Survey:
-    command = [sys.executable, "-P", "-c", _ANSWER, *sys.path]
+    command = [sys.executable, "-P", "-c", _ANSWER, *filter(os.path.isabs, sys.path)]
     try:
         done = subprocess.run(
-            command, input=question, capture_output=True, check=True, timeout=_PATIENCE_SECONDS
+            command,
+            input=question,
+            capture_output=True,
+            check=True,
+            timeout=_PATIENCE_SECONDS,
+            cwd="/",  # torch cannot load in a folder that is gone, as a job's may be
         )
     except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
         said = (error.stderr or b"").decode(errors="replace")

@@ -112,9 +112,11 @@ class Tally:
         fields["dollars"] = self.dollars if self._config.cost.priced else None
         for name in ("replay_size", "replay_bytes", "evicted_for_memory", "stale_priorities"):
             fields[name] = sum(getattr(shard, name) for shard in self._shards.values())
+        # A shard's report may be a moment newer than the gate's.
+        fields["env_steps"] = max(self.env_steps, fields["replay_size"])
         ages = (shard.age_seconds for shard in self._shards.values())
         fields["replay_age_seconds"] = max(ages, default=0.0)
-        fields["frames"] = self.env_steps * self._frames_per_step
+        fields["frames"] = fields["env_steps"] * self._frames_per_step
         fields |= self._role_times(actors, train_seconds - self._earlier_seconds)
         fields |= self._rates(train_seconds)
         if (earning := self.env_steps - self._config.warmup_transitions) > 0:

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import pytest
 import ray
+import torch
 
 import qfleet
 from qfleet import tally
 from qfleet.config_source import load_config
-from qfleet.on_ray.placement import HOME, Node, live_nodes, place
+from qfleet.on_ray.nodes import Node, live_nodes
+from qfleet.on_ray.placement import HOME, place
 from running import ENDLESS, cluster
 
 STORE = {"object_store_memory": 100_000_000}
@@ -112,10 +114,18 @@ def test_each_slowed_role_is_named_with_its_cure(slowed, monkeypatch):
         return not roles
 
     keys = [*ENDLESS, "learner.threads=1", "stop.seconds=150", "learner.prefetch_batches=2"]
+    keys.append("learner.device=cpu")
     qfleet.train("cartpole", keys, out=Path("run"), callback=watch, progress=False)
     assert {role: status.bottleneck for role, status in seen.items()} == {r: r for r in cures}
     for role, cure in cures.items():
         assert cure in seen[role].advice
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the declared GPU must be a sham")
+def test_a_learner_whose_gpu_torch_cannot_use_ends_the_run_with_the_fix(slowed):
+    with pytest.raises(qfleet.TrainingError, match=r"has a GPU, but torch .* learner.device=cpu"):
+        qfleet.train("cartpole", out="run", progress=False)
+    assert qfleet.read_status("run").restarts == {}
 
 
 def test_actors_fill_the_cpu_nodes_before_the_gpu_node(slowed):
@@ -137,5 +147,5 @@ def test_an_actor_wider_than_every_node_is_refused(slowed):
 
 
 def test_without_a_gpu_the_marked_node_is_home(slowed):
-    nodes = [Node("worker", {"CPU": 4}), Node("head", {HOME: 1})]
+    nodes = [Node("worker", {"CPU": 4}, {}), Node("head", {HOME: 1}, {})]
     assert place(load_config("cartpole"), nodes).home.id == "head"

@@ -27,9 +27,14 @@ eval: {episodes: 1}
 stop: {env_steps: null}
 """
 MODULE = """
+import sys
 import time
 import gymnasium as gym
 from gymnasium import spaces
+
+# The head's GPU is only declared, so the learner is told that it has none.
+if learner := sys.modules.get("qfleet.on_ray.shells"):
+    learner.ray.get_gpu_ids = list
 
 class Payer(gym.Env):
     observation_space, action_space = spaces.Discrete(2), spaces.Discrete(2)

@@ -30,6 +30,7 @@ from running import ENDLESS
 def test_a_tally_turns_reports_into_shares_frames_and_dollars(monkeypatch):
     clock = SimpleNamespace(now=100.0, monotonic=lambda: clock.now)
     monkeypatch.setattr(tally, "time", clock)
+    monkeypatch.setattr(tally, "clock", SimpleNamespace(now=clock.monotonic))
     keys = ["replay.shards=2", "cost.dollars_per_hour=900", "cost.dollars_per_actor_hour=450"]
     counted = tally.Tally(load_config("ALE/Pong-v5", keys), Progress(dollars=7.0), 4)
     counted.start_clock()

@@ -99,6 +99,8 @@ def test_an_own_network_over_picture_settings_is_repeated_by_its_file(recorded):
     picture = np.arange(36, dtype=np.uint8).reshape(6, 6)
     assert first.updates > 0
     assert first.q_values(picture).tolist() == second.q_values(picture).tolist()
+    resumed = qfleet.train("run/config.yaml", ["stop.env_steps=96"], out="run", **quietly)
+    assert (resumed.restored_updates, resumed.env_steps) == (first.updates, 96)
 
 
 @pytest.mark.parametrize("read", [yaml.safe_load, lambda text: config_text.parse(text, "")])

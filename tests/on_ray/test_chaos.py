@@ -4,6 +4,8 @@ import chaos
 
 
 @pytest.mark.timeout(600)
-def test_a_run_outlives_every_role_a_node_and_redis_and_then_reaches_its_pass_mark():
-    strikes = [*chaos.ROLES, "redis", "node"]
-    assert list(chaos.survive(strikes)) == strikes
+def test_a_run_outlives_its_roles_a_freeze_a_raylet_the_gcs_and_redis_and_then_learns():
+    strikes = [*chaos.ROLES, "frozen actor", "redis", "raylet", "GCS"]
+    seconds, longest_stall = chaos.survive(strikes, QUIZ_FROZEN_SECONDS="4")
+    assert list(seconds) == strikes
+    assert 0 < longest_stall < chaos.LONGEST_STALL_SECONDS

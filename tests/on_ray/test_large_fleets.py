@@ -13,10 +13,12 @@ from ray.exceptions import ActorDiedError
 from qfleet import preflight
 from qfleet.config_source import load_config
 from qfleet.fleet import Origin, Restart
-from qfleet.on_ray import capacity, fleet, roster, transfers
-from qfleet.on_ray.placement import Node, Placement
+from qfleet.on_ray import capacity, fleet, roll_call, roster, stalls, transfers
+from qfleet.on_ray.nodes import Node
+from qfleet.on_ray.placement import Placement
 from qfleet.on_ray.replay_shell import Published, ReplayShell
 from qfleet.on_ray.shells import ActorOrders, LearnerShift
+from qfleet_core.errors import TrainingError
 from qfleet_core.records import ActorReport, CacheState, LearnerReport
 from storing import ROOMY, numbered_packet
 
@@ -51,21 +53,22 @@ class Crowd:
 
     def __init__(self, monkeypatch, actors, settings=None):
         self.now, self.shifts, self.closing, self.killed = 1000.0, {}, {}, set()
-        self.calls, self.reports = Counter(), []
-        for module in (fleet, roster):
-            monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: self.now))
-        shell = SimpleNamespace(remote=lambda: StandIn(self))
-        ray = SimpleNamespace(remote=lambda **_: lambda _: shell, kill=self.killed.add)
+        self.calls, self.reports, self.steps = Counter(), [], 1
+        for module in (fleet, roster, stalls):
+            monkeypatch.setattr(module, "clock", SimpleNamespace(now=lambda: self.now))
+        shell = SimpleNamespace(remote=lambda: StandIn(self), options=lambda **_: shell)
+        ray = SimpleNamespace(remote=lambda _: shell, kill=self.killed.add)
         monkeypatch.setattr(roster, "ray", ray)
         # Any real call would start a Ray, with its defaults.
-        for module in (capacity, roster):
+        for module in (capacity, roster, roll_call):
             monkeypatch.setattr(module, "live_nodes", list)
         monkeypatch.setattr(roster.Roster, "collect", self._without_waiting(roster.Roster.collect))
         monkeypatch.setattr(transfers, "open_replay", lambda *_: None)
         plan = plan_with({"actors.count": actors} | (settings or {}))
-        placement = Placement(True, Node("a" * 56, {}), 0, 0, 0)
+        placement = Placement(True, Node("a" * 56, {}, {}), 0, 0, 0)
+        room, sentry = capacity.Capacity(plan, placement, None, print), SimpleNamespace(loss=None)
         saver = SimpleNamespace(submit=lambda job: finished(job(None)))
-        self.fleet = fleet.RayFleet(plan, Origin(), placement, saver, lambda _: None, output=None)
+        self.fleet = fleet.RayFleet(plan, Origin(), room, sentry, saver, lambda _: None, None)
         self.calls_in_rounds = []
         while len(self.shifts) < actors:
             self.advance()
@@ -84,7 +87,7 @@ class Crowd:
         if method in ("begin", "work"):
             report = LearnerReport(0, 0, "cpu", None, 0, 0.0)
             return finished(LearnerShift(report, Published(0, None), False))
-        return finished(roster.Whereabouts("node", "host", 1, 2) if "call" in method else None)
+        return finished(roster.Whereabouts("node", "host", 1, 2, 3) if "call" in method else None)
 
     def advance(self):
         before = self.calls.total()
@@ -97,7 +100,7 @@ class Crowd:
         ended = [handle for handle, shift in self.shifts.items() if shift[0] <= self.now]
         for handle in ended:
             _, orders, answer = self.shifts.pop(handle)
-            answer.set_result(ActorReport(orders.rank, [], 0.0, orders.seconds))
+            answer.set_result(ActorReport(orders.rank, [], 0.0, orders.seconds, self.steps))
             self.closing.pop(handle, Future()).set_result(None)
         return len(ended)
 
@@ -173,6 +176,24 @@ def test_a_long_shift_is_not_taken_for_being_stuck_but_silence_after_it_is(monke
     assert not crowd.killed
     crowd.run(0.7)
     assert (crowd.killed, crowd.restarts()) == ({silent}, 1)
+
+
+def test_a_late_actor_is_shown_as_silent_and_named_when_nothing_else_moves(monkeypatch):
+    crowd = Crowd(monkeypatch, 2)
+    for waiting_for, silent in ((None, 1), ("an answer from 2 actor(s) on host", 2)):
+        crowd.shifts.popitem()
+        crowd.run(7, step=0.1)
+        assert sum(process.silent for process in crowd.fleet.processes()) == silent
+        assert crowd.fleet.waiting_for == waiting_for
+
+
+def test_a_run_whose_roles_all_answer_and_never_move_says_so_and_then_ends(monkeypatch):
+    crowd = Crowd(monkeypatch, 2, {"supervision.stuck_seconds": 10})
+    crowd.steps = 0
+    crowd.run(50, step=0.1)
+    assert crowd.fleet.waiting_for == "experience, although every role answers"
+    with pytest.raises(TrainingError, match=r"waited 5\d s for experience"):
+        crowd.run(10, step=0.1)
 
 
 def test_dismissed_actors_finish_a_long_shift_and_close_before_they_are_killed(monkeypatch):

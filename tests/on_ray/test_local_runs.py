@@ -96,6 +96,14 @@ def test_signals_save_the_run_kill_9_loses_little_and_nothing_is_left_behind(tmp
     assert qfleet.read_status("run").state == "lost"
 
 
+def test_a_run_whose_raylet_dies_ends_with_exit_code_1_and_leaves_nothing():
+    with Trainer("run", "cartpole", *ENDLESS, "eval.episodes=0") as trainer:
+        trainer.until(lambda status: status.updates)
+        next(each for each in trainer.family() if each.name() == "raylet").kill()
+        assert trainer.exit_code() == 1, trainer.output
+    assert not qfleet.read_status("run").live
+
+
 def test_a_run_is_watched_and_steered_with_only_a_redis_url_and_its_name(redis, command, tmp_path):
     (elsewhere := tmp_path / "elsewhere").mkdir()
 

@@ -14,6 +14,7 @@ from qfleet.checkpoints import Checkpoints
 from qfleet.on_ray import fleet
 from qfleet.on_ray.session import private_ray
 from qfleet.run_folder import RunFolder
+from qfleet_core import archive
 from running import pids
 
 BASE = {
@@ -177,6 +178,22 @@ def test_a_bug_in_the_environment_ends_the_run_with_its_traceback_and_keeps_the_
     status = qfleet.read_status("run")
     assert (status.state, status.restarts) == ("failed", {"actor": 1})
     assert qfleet.load_policy("run").updates == status.updates > 0
+
+
+def test_a_simulator_that_crashes_before_its_first_packet_ends_the_run():
+    settings = {"supervision.max_tries": 2, "actors": {"envs_per_actor": 1, "chunk_steps": 64}}
+    with pytest.raises(qfleet.TrainingError, match="actor failed 2 times"):
+        train("watched_worlds:Crashing-v0", settings, spared=os.getpid())
+
+
+def test_every_checkpoint_counts_exactly_the_steps_in_its_replay():
+    settings = {"checkpoint": {"every_seconds": 0.2, "keep": 100}, "stop.env_steps": 15_000}
+    train("worlds:Constant-v0", settings | {"replay.samples_per_insert": 2})
+    manifests = [archive.unpack(p.read_bytes(), "")[0] for p in Path("run").glob("*/*.manifest.*")]
+    assert len({manifest["progress"]["env_steps"] for manifest in manifests}) > 1
+    for manifest in manifests:
+        stored = max(manifest["shards"][0]["segments"].values(), default=0)
+        assert stored == manifest["progress"]["env_steps"]
 
 
 def test_a_nan_reward_ends_the_run_at_once_and_names_the_environment():

@@ -7,6 +7,7 @@ from qfleet.scaling import AutoScaler, balanced_count
 from qfleet.serial import SerialFleet
 from qfleet.status import Status
 from qfleet_core.records import Evaluation
+from qfleet_core.seeds import Stream
 
 
 @pytest.mark.parametrize(
@@ -38,9 +39,10 @@ def test_sixteen_actors_keep_the_same_samples_per_insert_as_two():
 def test_the_best_policy_is_the_very_one_evaluated_and_a_tie_goes_to_the_newest(monkeypatch):
     scores, evaluated = iter([1, 7, 3, 7, 2, 2, 2]), []
 
-    def evaluate(fleet, weights, _number):
-        evaluated.append(weights)
-        fleet._evaluating = iter([Evaluation(weights.version, [next(scores)], 0, 1, 0)])
+    def evaluate(fleet, task):
+        evaluated.append(task.weights)
+        score = 5 if task.episodes[0] == Stream.FINAL_EVALUATION else next(scores)
+        fleet._evaluating = iter([Evaluation(task.weights.version, [score], 0, 1, 0)])
 
     monkeypatch.setattr(SerialFleet, "evaluate", evaluate)
     settings = {"stop.env_steps": 3000, "eval.every_env_steps": 500}
@@ -50,7 +52,8 @@ def test_the_best_policy_is_the_very_one_evaluated_and_a_tie_goes_to_the_newest(
     assert best.weights.version == evaluated[3].version != evaluated[1].version
     for name, tensor in evaluated[3].tensors().items():
         assert (best.weights.tensors()[name] == tensor).all()
-    assert evaluated[-1].version == status.updates
+    assert evaluated[-2].version == status.updates
+    assert (evaluated[-1].version, status.fresh_score) == (best.weights.version, 5)
 
 
 def test_frames_that_stop_compressing_stay_within_the_budget_and_that_is_said():
@@ -69,8 +72,9 @@ def test_an_endless_episode_is_capped_and_labelled():
 
 
 def test_auto_waits_for_fresh_readings_after_each_change():
-    scaler, actors = AutoScaler(load_config("cartpole", ["actors.count=auto"]), cores=64), 16
+    scaler, actors = AutoScaler(load_config("cartpole", ["actors.count=auto"])), 16
     for second in range(12, 20):
         fields = {"actors": actors, "actors_wanted": actors, "train_seconds": second, "updates": 1}
-        actors = scaler.wanted(Status(run="", env_id="", actors_busy=0.5, learner_busy=1, **fields))
+        status = Status(run="", env_id="", actors_busy=0.5, learner_busy=1, **fields)
+        actors = scaler.wanted(status, cores=64)
     assert actors == 10

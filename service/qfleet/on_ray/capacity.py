@@ -73,7 +73,7 @@ class Capacity:
         if not self.placement.private:
             return
         needed, free = (
-            (actors - self.wanted) * budget.TORCH_PROCESS_BYTES,
+            (actors - self.wanted) * self._plan.role_bytes["actor"],
             machine.free_memory_bytes(),
         )
         if needed > free * 0.8:

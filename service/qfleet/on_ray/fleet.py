@@ -137,7 +137,8 @@ class RayFleet:
 
     def weights(self) -> Weights | None:
         with suppress(RoleLostError):
-            if self._weights and self._roster.silent.isdisjoint(self._roster.of("learner")):
+            heard = self._roster.silent.isdisjoint(self._roster.of("learner"))
+            if self._weights and heard and self._sentry.raylet_answers():
                 shared: Weights = transfers.fetch(self._weights.reference, timeout=10)
                 return Weights(shared.version, shared.flat.copy(), shared.layout)
         return None

@@ -28,7 +28,7 @@ def own_port() -> int:
     return next(each.laddr.port for each in sockets if each.status == psutil.CONN_LISTEN)
 
 
-def _knock(address: Address) -> float:
+def knock_at(address: Address) -> float:
     """Seconds of silence: 0 for any answer, and infinity if nothing listens there any more."""
     started = clock.now()
     try:
@@ -67,7 +67,7 @@ class Pulses:
                 else:
                     self._silent_since.pop(address, None)
                 news[address], knock = now - self._silent_since.get(address, now), None
-            knocks[address] = knock or self._threads.submit(_knock, address)
+            knocks[address] = knock or self._threads.submit(knock_at, address)
         for address, knock in self._knocks.items():
             knock.cancel()
             self._silent_since.pop(address, None)

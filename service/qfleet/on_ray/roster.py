@@ -101,9 +101,10 @@ class Roster:
         self, role: Role, index: int, shell: type, where: Placement, *start_arguments: object
     ) -> Member:
         if role not in self._classes:
-            # Ray would keep a record of each of the many small calls.
-            self._classes[role] = ray.remote(enable_task_events=False)(shell)
-        handle = self._classes[role].options(**where.options(role)).remote()
+            self._classes[role] = ray.remote(shell)
+        # Ray would keep a record of each of the many small calls.
+        options = where.options(role) | {"enable_task_events": False}
+        handle = self._classes[role].options(**options).remote()
         member = Member(role, index, handle, start_arguments)
         self.members[role, index] = self._by_role[role][index] = member
         self.call(member, "__ray_call__", whereabouts)

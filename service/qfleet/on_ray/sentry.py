@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from qfleet import clock
 from qfleet.bulletin import Bulletin
-from qfleet.on_ray.pulses import FROZEN_SECONDS, Address, Pulses
+from qfleet.on_ray.pulses import FROZEN_SECONDS, Address, Pulses, knock_at
 
 _GRACE_SECONDS = 30.0
 """For saving and leaving Ray, which ends the process itself after a minute without its GCS."""
@@ -24,11 +24,12 @@ class Sentry:
         self.loss: str | None = None
         """What has gone, once either has."""
         self._names: dict[Address, str] = {}
+        self._raylet: Address | None = None
         self._deadline = math.inf
         self._closed = threading.Event()
 
     def watch(self, gcs: str, raylet: Address, bulletin: Bulletin) -> None:
-        parts = urlsplit(f"//{gcs}")
+        parts, self._raylet = urlsplit(f"//{gcs}"), raylet
         self._names = {
             (parts.hostname or "", parts.port or 0): "Ray's control store (GCS)",
             raylet: "The raylet of the trainer's node",
@@ -36,6 +37,10 @@ class Sentry:
         threading.Thread(
             target=self._run, args=[bulletin], name="qfleet-sentry", daemon=True
         ).start()
+
+    def raylet_answers(self) -> bool:
+        """Reading from the object store of a dead raylet ends the process, without a word."""
+        return self._raylet is not None and knock_at(self._raylet) == 0
 
     def expect_the_end(self) -> None:
         """The trainer is about to leave Ray, which may end those processes."""
@@ -56,7 +61,7 @@ class Sentry:
                     self._deadline = clock.now() + _GRACE_SECONDS
             if clock.now() > self._deadline:
                 reason = self.loss or "Ray did not shut down."
-                print(f"Error: {reason}", file=sys.stderr, flush=True)
+                print(f"error: {reason}", file=sys.stderr, flush=True)
                 bulletin.abandon(reason)
                 os._exit(1)
         pulses.close()

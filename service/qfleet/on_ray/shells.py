@@ -181,7 +181,7 @@ class LearnerShell:
             code.install()
             from qfleet_learner.learner import Learner
 
-        self._learner = Learner(plan.config, plan.spec)
+        self._learner = Learner(plan.config, plan.spec, granted_gpu=bool(ray.get_gpu_ids()))
         self._shards: list[Any] = []
         self._training: Iterator[Weights | Priorities | None] = iter(())
         self._drawing: Any = None
