@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import ray
 
 from qfleet.on_ray.shells import LearnerShell
 from qfleet_core.records import Weights
@@ -27,3 +28,8 @@ class Dictator(LearnerShell):
         tensors["actions.1.bias"][int(Path(self.order).read_text())] = 1
         self.version -= 1
         super()._publish(Weights.from_tensors(self.version, tensors))
+
+
+def disown_the_gpu():
+    """A hook for Ray's workers, on a node whose GPU is only declared."""
+    ray.get_gpu_ids = list

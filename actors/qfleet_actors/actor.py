@@ -66,7 +66,7 @@ class Actor:
         packet = None
         if step := next(self._stepping):
             packet, self._stepping = self._builder.end_row(step), None
-            self._steps, self._packets = self._steps + 1, self._packets + (packet is not None)
+        self._steps, self._packets = self._steps + 1, self._packets + (packet is not None)
         self._busy_seconds += time.perf_counter() - started
         return packet
 

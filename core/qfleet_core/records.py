@@ -131,7 +131,7 @@ class ActorReport:
     """The mean ε, or the temperature."""
     busy_seconds: float
     steps: int = 0
-    """Times that all its environments have stepped."""
+    """Times that its environments have stepped, or as many of them as could soon."""
     packets: int = 0
 
 

@@ -47,6 +47,11 @@ class Evaluations:
     def best_score(self) -> float | None:
         return self.best.info.score if self.best else None
 
+    @property
+    def comparable_score(self) -> float | None:
+        """The best score, unless it is still that of a resumed run's other episodes."""
+        return self.best_score if self._compared_episodes == self._config.episodes else None
+
     def fields(self) -> dict[str, Any]:
         """Its part of a `Status` and of a `Progress`."""
         return {

@@ -70,6 +70,7 @@ class Launcher:
             return SerialFleet(plan, origin, saver.checkpoints, output)
         if not self._joins:
             store_bytes = min(_OBJECT_STORE_BYTES, machine.free_memory_bytes() // 4)
+            self._stack.callback(self._sentry.close)  # the boards have limits of their own
             self._stack.enter_context(session.private_ray(plan.cores, store_bytes))
             self._stack.callback(self._sentry.expect_the_end)
         # The saver calls Ray, and a call after shutdown would start a new one, with its defaults.

@@ -116,9 +116,10 @@ class Supervisor:
         stop = self._config.stop
         # The step limit counts once the learner has trained on all that those steps earned.
         steps = (stop.env_steps or 0) if self._fleet.exhausted else 0
-        reason = limit_reached(
-            stop, steps, self._tally.seconds, self._evaluations.best_score, self._tally.dollars
-        )
+        score = self._evaluations.comparable_score
+        reason = limit_reached(stop, steps, self._tally.seconds, score, self._tally.dollars)
+        if reason and self._fleet.missing and not self._fleet.processes():
+            return "stopped", f"{reason} while waiting for room in the cluster"
         return ("finished", reason) if reason else None
 
     def _advance(self) -> None:
@@ -251,7 +252,6 @@ class Supervisor:
             raise TrainingError(f"The last checkpoint could not be written: {saver.failure}")
 
     def _show(self, state: State, reason: str | None = None) -> None:
-        self._shown_at = clock.now()
         live, saved_at = state in ("starting", "running"), self._around.saver.saved_at
         processes = self._fleet.processes()
         silent = [process.silent for process in processes if process.role == "actor"]
@@ -283,3 +283,4 @@ class Supervisor:
                     self._asked_to_stop = STOPPED_BY_CALLBACK
             except BaseException as error:  # the caller's own, to be raised once the run is saved
                 self._callback_error = error
+        self._shown_at = clock.now()

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from ray._private.ray_constants import WORKER_PROCESS_SETUP_HOOK_ENV_VAR
 from ray_head import ROOT, Machine, unshared_ports
 
 import qfleet
@@ -27,14 +28,9 @@ eval: {episodes: 1}
 stop: {env_steps: null}
 """
 MODULE = """
-import sys
 import time
 import gymnasium as gym
 from gymnasium import spaces
-
-# The head's GPU is only declared, so the learner is told that it has none.
-if learner := sys.modules.get("qfleet.on_ray.shells"):
-    learner.ray.get_gpu_ids = list
 
 class Payer(gym.Env):
     observation_space, action_space = spaces.Discrete(2), spaces.Discrete(2)
@@ -80,6 +76,7 @@ def start_head(machine):
         "head",
         [*line, f"--autoscaling-config={machine.home / 'scaling.yaml'}"],
         RAY_AUTH_TOKEN=machine.token,
+        **{WORKER_PROCESS_SETUP_HOOK_ENV_VAR: "odd_learners.disown_the_gpu"},
         RAY_FAKE_CLUSTER="1",
         AUTOSCALER_UPDATE_INTERVAL_S="1",
         # The rest is what `ray up` sets on a head.

@@ -125,14 +125,19 @@ def test_a_network_too_large_to_build_is_measured_like_a_small_one(network, monk
 
 
 def test_planning_for_ray_sizes_the_network_and_leaves_torch_unloaded():
+    widths = ["network.hidden=[64,64]", "network.hidden=[800,800]"]
     script = (
         "import sys; from qfleet import preflight, config_source, training\n"
-        "config = config_source.load_config('cartpole')\n"
-        "plan = preflight.plan_local(config, preflight.check_env(config), serial=False)\n"
-        "print(plan.sizes.network.weight_bytes, 'torch' in sys.modules)"
+        f"for width in {widths}:\n"
+        "    config = config_source.load_config('cartpole', [width])\n"
+        "    plan = preflight.plan_local(config, preflight.check_env(config), serial=False)\n"
+        "    print(plan.sizes.network.weight_bytes)\n"
+        "print('torch' in sys.modules)"
     )
-    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert printed == f"{planned(load_config('cartpole')).sizes.network.weight_bytes} False\n"
+    *sizes, loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    small, large = (planned(load_config("cartpole", [w])).sizes.network for w in widths)
+    assert small.weight_bytes <= int(sizes[0]) <= 4_000_000  # a bound, which needs no torch at all
+    assert (int(sizes[1]), loaded) == (large.weight_bytes, "False")
 
 
 def test_a_cluster_run_fits_the_memory_that_it_was_planned_for():

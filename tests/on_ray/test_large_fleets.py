@@ -196,6 +196,27 @@ def test_a_run_whose_roles_all_answer_and_never_move_says_so_and_then_ends(monke
         crowd.run(10, step=0.1)
 
 
+def test_time_in_which_something_else_holds_the_trainer_is_no_stall(monkeypatch):
+    crowd = Crowd(monkeypatch, 2, {"supervision.stuck_seconds": 10})
+    crowd.steps = 0
+    crowd.run(300, step=100)
+    assert crowd.fleet.waiting_for is None
+
+
+def test_an_actor_that_is_long_in_failing_before_its_first_packet_still_ends_the_run(monkeypatch):
+    crowd = Crowd(monkeypatch, 1, {"supervision.max_tries": 2, "supervision.stuck_seconds": 9999})
+    monkeypatch.setattr(roster.Roster, "_has_lost_node", lambda *_: False)
+
+    def fail_after_ten_minutes():
+        crowd.run(600, step=2)
+        crowd.shifts.popitem()[1][2].set_exception(ActorDiedError())
+        crowd.advance()
+
+    fail_after_ten_minutes()
+    with pytest.raises(TrainingError, match="actor failed 2 times"):
+        fail_after_ten_minutes()
+
+
 def test_dismissed_actors_finish_a_long_shift_and_close_before_they_are_killed(monkeypatch):
     crowd = Crowd(monkeypatch, 2048)
     crowd.fleet.scale(1)

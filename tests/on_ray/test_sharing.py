@@ -1,7 +1,12 @@
 """Several runs on one cluster."""
 
 import json
+import os
+import signal
+from concurrent.futures import Future
 from contextlib import ExitStack
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import ray
@@ -10,12 +15,13 @@ from ray.experimental.internal_kv import _internal_kv_get
 
 import qfleet
 from qfleet.config_source import load_config
-from qfleet.on_ray import autoscaler, fleet
+from qfleet.on_ray import autoscaler, capacity, fleet, ledger
 from qfleet.on_ray.autoscaler import Bundle
 from qfleet.on_ray.ledger import EXPIRY_SECONDS, Book, Claim
 from qfleet.on_ray.nodes import Node, live_nodes
 from qfleet.on_ray.placement import place
-from running import ENDLESS, Trainer, cluster
+from qfleet.preflight import Plan
+from running import ENDLESS, Trainer, cluster, pids
 from servers import wait_for
 
 CPU, GB = Bundle({"CPU": 1}, {}), 10**9
@@ -52,8 +58,8 @@ def test_four_runs_finish_on_a_cluster_with_room_for_two_though_one_is_killed(jo
     arguments = [*SLEEPY, "checkpoint.every_seconds=1", "--address", joined.address]
     with ExitStack() as stack:
 
-        def start(name, steps=None):
-            limit = [f"stop.env_steps={steps}"] if steps else []
+        def start(name, stop=None):
+            limit = [f"stop.{stop}"] if stop else []
             return stack.enter_context(Trainer(name, *arguments, *limit))
 
         first, second = start("first"), start("second")
@@ -62,7 +68,7 @@ def test_four_runs_finish_on_a_cluster_with_room_for_two_though_one_is_killed(jo
         held = reserved("memory")
         assert held > 2 * saved.replay_budget_bytes + GB
 
-        late = [start("third", 2000), start("fourth", 2000)]
+        late = [start(name, "env_steps=2000") for name in ("third", "fourth")]
         for trainer in late:
             status = trainer.until(lambda status: status.missing)
             assert (status.state, status.processes) == ("starting", ())
@@ -72,7 +78,7 @@ def test_four_runs_finish_on_a_cluster_with_room_for_two_though_one_is_killed(jo
         saved = first.until(lambda s: s.checkpoint_age_seconds < s.train_seconds - 1)
         first.process.kill()
         assert [trainer.exit_code() for trainer in late] == [0, 0]
-        again = start("first", saved.env_steps + 2000)
+        again = start("first", f"env_steps={saved.env_steps + 2000}")
         assert again.exit_code() == 0, again.output
         wait_for(lambda: requested_cpus() == 1, 2 * EXPIRY_SECONDS)
 
@@ -80,7 +86,7 @@ def test_four_runs_finish_on_a_cluster_with_room_for_two_though_one_is_killed(jo
         assert (whole.restarts, whole.actors) == ({}, 1)
         second.process.terminate()
         assert second.exit_code() == 143
-        assert start("second", 1).exit_code() == 0
+        assert start("second", "seconds=0.001").exit_code() == 0
     statuses = [qfleet.read_status(name) for name in ("first", "second", "third", "fourth")]
     assert [status.state for status in statuses] == ["finished"] * 4
     assert statuses[0].restored_updates
@@ -100,6 +106,53 @@ def test_evaluations_go_on_when_the_cores_come_after_the_run(joined, monkeypatch
     keys = [*SLEEPY[1:], "eval.every_env_steps=100", "stop.seconds=60"]
     status = qfleet.train("vector", keys, callback=watch, progress=False)
     assert (status.state, waits[0].processes) == ("stopped", ())
+
+
+def test_a_run_that_spends_its_dollars_while_it_waits_ends_at_once(joined):
+    keys = [*SLEEPY[1:], "cost.dollars_per_hour=3600", "stop.dollars=4"]
+    status = qfleet.train("vector", keys, progress=False)
+    assert status.reason == "reached stop.dollars=4 while waiting for room in the cluster"
+    assert not any("Another run" in notice for notice in status.notices)
+
+
+def test_a_new_evaluator_gets_its_memory_back_from_an_actor_that_was_waiting(monkeypatch):
+    roles = dict.fromkeys(("learner", "replay", "evaluator", "actor"), GB)
+    monkeypatch.setattr(Plan, "role_bytes", roles)
+    monkeypatch.setattr(capacity, "_START_SECONDS", 2)
+    monkeypatch.setattr(fleet.RayFleet, "free_evaluation", 1e9)
+    with cluster({"num_cpus": 2, "memory": 4 * GB} | STORE) as nodes:
+        ray.init(address=nodes.address, log_to_driver=False)
+        struck = []
+
+        def watch(status):
+            if status.evaluations and not struck:
+                struck.append(status)
+                os.kill(*pids(status, "evaluator"), signal.SIGKILL)
+            return bool(struck) and status.evaluations > struck[0].evaluations + 2
+
+        keys = [*SLEEPY[1:], "actors.count=2", "eval.every_env_steps=100", "stop.seconds=60"]
+        status = qfleet.train("vector", keys, callback=watch, progress=False)
+        ray.shutdown()
+    assert (status.state, struck[0].actors) == ("stopped", 1)
+
+
+def test_a_ledger_that_keeps_failing_is_named_and_then_ends_the_run(monkeypatch):
+    failed, now = Future(), [0.0]
+    failed.set_exception(ImportError("no qfleet on the head"))
+    stand_in = mock.Mock(**{"enter.remote.return_value.future.return_value": failed})
+    monkeypatch.setattr(ledger, "_ledger", lambda: stand_in)
+    monkeypatch.setattr(ledger, "clock", SimpleNamespace(now=lambda: now[0]))
+    account = ledger.Account()
+
+    def renew_for(seconds):
+        for _ in range(seconds):
+            now[0] += 1
+            assert account.renew(Claim([], "waiting")) is None
+
+    renew_for(50)
+    assert "no qfleet on the head" in account.failure
+    with pytest.raises(qfleet.TrainingError, match="no qfleet on the head"):
+        renew_for(20)
 
 
 def test_requests_add_up_and_a_silent_runs_share_is_withdrawn():

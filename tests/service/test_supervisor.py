@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -82,6 +83,14 @@ def test_a_resume_with_other_episodes_scores_the_best_policy_on_those_first():
     many = train("watched_worlds:Lottery-v0", {"eval.episodes": 50})
     few = train("watched_worlds:Lottery-v0", {"eval.episodes": 1, "stop.env_steps": 1100})
     assert many.eval_score > few.eval_score == few.last_eval_score
+
+
+def test_a_score_on_a_resumed_runs_other_episodes_does_not_end_it():
+    many = train("watched_worlds:Lottery-v0", {"eval.episodes": 50})
+    settings = {"eval.episodes": 1, "stop.env_steps": 1500, "stop.score": many.eval_score}
+    Path("run/status.json").unlink()  # or it would count as finished
+    few = train("watched_worlds:Lottery-v0", settings)
+    assert few.reason == "reached stop.env_steps=1500"
 
 
 def test_a_call_that_holds_the_trainer_is_named_in_the_status(monkeypatch):

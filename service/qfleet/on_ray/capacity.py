@@ -59,7 +59,7 @@ class Capacity:
         """The run has a home, and may launch its roles."""
         self._stage: Stage = "launching"
         self._claim: Claim | None = None
-        self._home_has_room = True
+        self._home_has_room, self._way_made_by = True, 0.0
         self._moved_at, self._patience_seconds = 0.0, _SLOW_START_SECONDS
 
     def check(self, actors: int) -> None:
@@ -100,6 +100,7 @@ class Capacity:
         actors = self.wanted if self._home_has_room else 0
         self._claim = self._claim or Claim(self.placement.bundles(actors), self._stage)
         if not (view := self._account.renew(self._claim)):
+            self.missing = self._account.failure or self.missing
             return
         view = view._replace(nodes=[node for node in view.nodes if node.id not in lost])
         self.cores, self._claim = int(total(view.nodes, "CPU")), None
@@ -129,7 +130,11 @@ class Capacity:
             return placement.shortfall(self.wanted, nodes) or found + others
         self._stage = "launching"
         if not view.has_turn:
-            return "Another run is taking its room first." if self.missing else None
+            return (
+                "Another run is taking its room first."
+                if self.missing and view.other_runs
+                else None
+            )
         self.placement, self.housed, self._moved_at = found, True, clock.now()
         return None
 
@@ -147,6 +152,8 @@ class Capacity:
             self._patience_seconds *= 1 + bool(crowded_out)  # or the process was only slow
             self._move_out()
             return None
+        if any(member.role == "evaluator" for member in late):
+            self._make_way(nodes, roster)
         full = not placement.hosts("actor", nodes)
         settled = roster.count("actor") and all(full and m.role == "actor" for m in unplaced)
         if settled or now - self._moved_at > _SLOW_START_SECONDS:
@@ -159,6 +166,15 @@ class Capacity:
                 return f"{count} {role}(s) wait for {needs} each, which no node has free."
         slow = sum(now - member.born_at > _SLOW_START_SECONDS for member in late)
         return f"Ray has room for {slow} process(es), and has not started them." if slow else None
+
+    def _make_way(self, nodes: list[Node], roster: Roster) -> None:
+        """An actor that was waiting takes the room of an evaluator that dies. One gives it back."""
+        if self.placement.hosts("evaluator", nodes) or clock.now() < self._way_made_by:
+            return
+        self._way_made_by = clock.now() + _START_SECONDS
+        waiting = [actor for actor in roster.of("actor") if not actor.where]
+        for actor in (*waiting, *list(roster.placed("actor"))[1:][-1:]):
+            roster.dismiss(actor)
 
     def learner_threads(self, learner: Member, roster: Roster) -> int:
         """The cores of its node that the other roles leave idle. An MLP is fastest on one."""

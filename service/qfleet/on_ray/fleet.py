@@ -123,11 +123,7 @@ class RayFleet:
         self._collect(0.0 if more_to_launch or more_to_call else 0.01 if hurried else 0.1)
         if not self._ray_is_gone:
             self._capacity.watch(roster)
-        if self._connected and not self._launched and roster.started_actors:
-            # Start-up ends when every actor that has found room is there.
-            self._launched = roster.started_actors >= self._capacity.wanted or (
-                bool(self.missing) and all(actor.started for actor in roster.placed("actor"))
-            )
+        self._launched = self._launched or (self._connected and self._has_its_actors())
         working = 1 + roster.started_actors * self._config.actors.threads
         then, self._advanced_at = self._advanced_at, clock.now()
         self.effort += (self._advanced_at - then) * min(working, max(1, self.cores))
@@ -146,7 +142,8 @@ class RayFleet:
     def evaluate(self, task: Task) -> None:
         self._task, self._task_is_with = task, None
         self._roster.excused.discard("evaluator")
-        for actor in self._roster.of("actor") if self._plan.spec.habits.alone else ():
+        # They may hold the evaluator's room, or the only instance of the environment.
+        for actor in self._roster.of("actor") if self._halted else ():
             self._roster.dismiss(actor)
 
     def scale(self, actors: int) -> None:
@@ -201,6 +198,15 @@ class RayFleet:
     def _connected(self) -> bool:
         return bool(self._shards) and self._weights is not None
 
+    def _has_its_actors(self) -> bool:
+        """Start-up ends when every actor that has found room is there."""
+        started = self._roster.started_actors
+        if self._halted or started >= self._capacity.wanted:
+            return True
+        return bool(started and self.missing) and all(
+            actor.started for actor in self._roster.placed("actor")
+        )
+
     def _core(self) -> list[Member]:
         return [*self._roster.of("learner"), *self._roster.of("replay")]
 
@@ -240,7 +246,7 @@ class RayFleet:
             return False
         # Actors come last, so that they cannot take the others' share of a GPU or of memory.
         contested = where.actor_gpu or "actor" in where.role_bytes
-        if vacant and contested and not all(each.where for each in self._core()):
+        if vacant and contested and any(each.role != "actor" for each in roster.unplaced()):
             return False
         for index in itertools.islice(roster.free_indices("actor"), min(vacant, _ACTORS_PER_ROUND)):
             life = (self._origin.epoch, next(self._lives))

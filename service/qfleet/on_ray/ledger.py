@@ -19,6 +19,7 @@ from qfleet import clock
 from qfleet.on_ray import autoscaler
 from qfleet.on_ray.autoscaler import Bundle
 from qfleet.on_ray.nodes import Node, live_nodes
+from qfleet_core.errors import TrainingError
 
 EXPIRY_SECONDS = 20.0
 """A claim that is not renewed for this long is dropped. An empty ledger lasts as long."""
@@ -112,16 +113,17 @@ class Account:
         self._ledger: Any = None
         self._call: Future[View] | None = None
         self._sent: Claim | None = None
-        self._sent_at = 0.0
+        self._sent_at = self._well_at = 0.0
+        self.failure: str | None = None
+        """Why the ledger's last answer did not come, if it did not."""
 
     def renew(self, claim: Claim) -> View | None:
         """Never waits for the answer: a later call gives that, if the claim is still the same."""
         now, call = clock.now(), self._call
         if call and call.done():
             self._call = None
-            if call.exception():
-                self._ledger = None
-            elif claim == self._sent:
+            self._note(call.exception(), now)
+            if not self.failure and claim == self._sent:
                 return call.result()
         elif call and now - self._sent_at > 3 * EXPIRY_SECONDS:
             ray.kill(self._ledger)
@@ -131,6 +133,15 @@ class Account:
             self._call = self._ledger.enter.remote(self._run, claim).future()
             self._sent, self._sent_at = claim, now
         return None
+
+    def _note(self, error: BaseException | None, now: float) -> None:
+        self._well_at = self._well_at if error and self.failure else now
+        self.failure = None
+        if error:
+            cause = getattr(error, "cause", error)
+            self._ledger, self.failure = None, f"The cluster's ledger of runs fails: {cause!r}."
+            if now - self._well_at > 3 * EXPIRY_SECONDS:
+                raise TrainingError(self.failure)
 
     def close(self) -> None:
         with suppress(RayError):

@@ -255,7 +255,7 @@ class Roster:
         else:
             self._drop(member)
             ray.kill(member.handle)
-        if (member.proven and not blame) or member.called_at - member.born_at > _PROBATION_SECONDS:
+        if member.proven and (not blame or member.called_at - member.born_at > _PROBATION_SECONDS):
             self._strikes[place] = 0
         self._strikes[place] += blame
         if self._strikes[place] >= self._config.max_tries and member.role not in self.excused:

@@ -17,13 +17,17 @@ _UNEXPLAINED = "experience, although every role answers"
 class Stalls:
     def __init__(self, roster: Roster, config: SupervisionConfig) -> None:
         self._roster, self._limit_seconds = roster, _PATIENCE * config.stuck_seconds
-        self._updates = 0
-        self._moved_at = self._explained_at = clock.now()
+        self._updates, self._was_ready = 0, False
+        self._moved_at = self._explained_at = self._watched_at = clock.now()
         self.waiting_for: str | None = None
 
     def watch(self, reports: list[Report], missing: str | None, ready: bool, halted: bool) -> None:
-        """Each cause that is named has a limit of its own, but for a lack of room."""
+        """Each cause that is named has a limit of its own, but for a lack of room to train in."""
         now = clock.now()
+        # Roles get no shifts while something else, such as a callback, holds the trainer.
+        if now - self._watched_at > STALL_SECONDS or (ready and not self._was_ready):
+            self._moved_at = now
+        self._watched_at, self._was_ready = now, ready
         for report in reports:
             if isinstance(report, ActorReport) and report.steps:
                 self._moved_at = now
@@ -31,11 +35,13 @@ class Stalls:
                 self._moved_at, self._updates = now, report.updates
         stalled = now - self._moved_at > STALL_SECONDS
         self.waiting_for = self._cause(missing, ready, halted) if stalled else None
-        if self.waiting_for != _UNEXPLAINED:
+        if self.waiting_for != _UNEXPLAINED and not (halted and stalled and missing):
             self._explained_at = now
         elif now - self._explained_at > self._limit_seconds:
             self._explained_at = now
-            raise TrainingError(f"The run waited {now - self._moved_at:.0f} s for {_UNEXPLAINED}.")
+            raise TrainingError(
+                f"The run waited {now - self._moved_at:.0f} s for {self.waiting_for}"
+            )
 
     def _cause(self, missing: str | None, ready: bool, halted: bool) -> str | None:
         roster = self._roster
