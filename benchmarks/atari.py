@@ -34,9 +34,10 @@ from measuring import (
     run_peer,
     run_qfleet,
 )
-from qfleet import machine, preflight
-from qfleet.config_source import load_config
-from qfleet.run_folder import RunFolder
+from qfleet.capacity import machine
+from qfleet.capacity.plan import check_env
+from qfleet.runs.folder import RunFolder
+from qfleet.settings.sources import load_config
 from qfleet_actors import atari
 from qfleet_actors.envs import find_env
 from qfleet_core.config import Config
@@ -145,7 +146,7 @@ def peer_rate(python: str, peer: Peer, config: Config, seconds: float) -> Rate:
 
 def update_rate(config: Config, seconds: float) -> float:
     """Samples a second of the update step alone, on a batch that never changes."""
-    spec, size = preflight.check_env(config).spec, config.learner.batch_size
+    spec, size = check_env(config).spec, config.learner.batch_size
     now, later = torch.randint(256, (2, size, *spec.stack_shape), dtype=torch.uint8)
     actions, discounts = torch.randint(spec.actions, (size,)), torch.full((size,), 0.99)
     batch = Batch(now, actions, torch.randn(size), discounts, later, None)

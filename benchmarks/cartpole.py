@@ -23,8 +23,8 @@ from measuring import (
     run_qfleet,
 )
 from presets import Result
-from qfleet.config_source import load_config
-from qfleet.run_folder import RunFolder
+from qfleet.runs.folder import RunFolder
+from qfleet.settings.sources import load_config
 
 PASS_MARK, EPISODES, MOST_ENV_STEPS = 475, 20, 50_000
 

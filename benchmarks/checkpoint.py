@@ -14,11 +14,12 @@ from pathlib import Path
 
 import qfleet
 from data_path import QUIET, random_packets
-from qfleet import config_text, preflight
-from qfleet.checkpoints import Checkpoints, Model, Progress
-from qfleet.config_source import load_config
-from qfleet.lease import Lease
-from qfleet.run_folder import RunFolder
+from qfleet.capacity.plan import check_env
+from qfleet.runs.checkpoints import Checkpoints, Model, Progress
+from qfleet.runs.folder import RunFolder
+from qfleet.runs.lease import Lease
+from qfleet.settings.sources import load_config
+from qfleet_core import config_text
 from qfleet_learner.learner import Learner
 from qfleet_replay import snapshots
 from qfleet_replay.replay import Replay
@@ -35,7 +36,7 @@ def fill(run: Path) -> None:
         if len(shard.store.keys) == TRANSITIONS:
             break
         shard.insert(packet)
-    model = Model(Learner(config, preflight.check_env(config).spec).state(), None)
+    model = Model(Learner(config, check_env(config).spec).state(), None)
     Lease(folder.storage, 1, print).close()
     folder.write("config.yaml", config_text.dump(config).encode())
     started = time.perf_counter()

@@ -22,12 +22,13 @@ import torch
 
 import qfleet
 from measuring import count, median_and_spread, options_parser, print_table, run_qfleet
-from qfleet import config_text, preflight
-from qfleet.config_source import load_config
-from qfleet.history import History
-from qfleet.run_folder import RunFolder
+from qfleet.capacity.plan import check_env
+from qfleet.monitoring.history import History
+from qfleet.runs.folder import RunFolder
+from qfleet.settings.sources import load_config
 from qfleet_actors.actor import Actor
 from qfleet_actors.envs import make_env
+from qfleet_core import config_text
 from qfleet_core.networks import build_network, get_weights
 
 COURIER = Path(__file__).resolve().parents[1] / "examples/own_environment/config.yaml"
@@ -187,7 +188,7 @@ def rate(step: Callable[[], int], seconds: float = 0.4) -> float:
 def collection_row(name: str, preset: str, overrides: list[str], repeats: int) -> list[str]:
     """One environment playing at random, against an actor: its network, packets and all."""
     config = load_config(preset, overrides)
-    spec, rng = preflight.check_env(config).spec, np.random.default_rng(0)
+    spec, rng = check_env(config).spec, np.random.default_rng(0)
     with make_env(config.env) as env, closing(Actor(config, spec, 0)) as actor:
         actor.load(get_weights(build_network(config.network, spec), 0))
         _, info = env.reset(seed=0)

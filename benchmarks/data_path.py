@@ -13,10 +13,11 @@ import numpy as np
 import torch
 
 import qfleet
-from qfleet import machine, preflight
-from qfleet.config_source import load_config
-from qfleet.on_ray.session import private_ray
-from qfleet.run_folder import RunFolder
+from qfleet.capacity import machine
+from qfleet.capacity.plan import check_env
+from qfleet.fleets.on_ray.session import private_ray
+from qfleet.runs.folder import RunFolder
+from qfleet.settings.sources import load_config
 from qfleet_actors.actor import Actor
 from qfleet_actors.rollout import make_envs
 from qfleet_core.inference import Inference
@@ -41,7 +42,7 @@ def collection_rate(config, overrides, seconds: float) -> float:
 
 def bare_rate(config, seconds: float) -> float:
     """Steps a second of the emulator and the network alone, on stacks that never change."""
-    spec, count = preflight.check_env(config).spec, config.actors.envs_per_actor
+    spec, count = check_env(config).spec, config.actors.envs_per_actor
     network = QNetwork(config.network, spec)
     network.act_in(acting_dtype(config))
     q, rng = Inference(network), np.random.default_rng(0)
@@ -74,7 +75,7 @@ def random_packets(config, transitions: int):
     tiny = config.network.model_copy(update={"convolutions": ((1, 8, 8),), "hidden": ()})
     random = config.exploration.model_copy(update={"ladder_base": 1.0})
     config = config.model_copy(update={"network": tiny, "exploration": random})
-    spec = preflight.check_env(config).spec
+    spec = check_env(config).spec
     with closing(Actor(config, spec, 0)) as player:
         player.load(get_weights(QNetwork(tiny, spec), 0))
         while transitions > 0:

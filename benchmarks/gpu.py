@@ -25,8 +25,9 @@ import presets
 from data_path import random_packets
 from measuring import count, median_and_spread, options_parser, print_table
 from peers.replay_meter import rates
-from qfleet import machine, preflight
-from qfleet.config_source import load_config
+from qfleet.capacity import machine
+from qfleet.capacity.plan import check_env
+from qfleet.settings.sources import load_config
 from qfleet_core.records import Draw, Priorities
 from qfleet_learner.learner import Learner
 from replay import RECORDED_TRANSITIONS, filled_replay
@@ -104,7 +105,7 @@ def learner_rows(options) -> Iterator[tuple[str, ...]]:
     work = {"env.id": "ALE/Seaquest-v5", "replay": replay, "stop.env_steps": None}
     work["replay.samples_per_insert"] = SAMPLES_PER_INSERT
     config = load_config("apex", work)
-    spec = preflight.check_env(config).spec
+    spec = check_env(config).spec
     recording = list(map(pickle.dumps, random_packets(config, RECORDED_TRANSITIONS)))
     timing = {"seconds": options.seconds, "repeats": options.repeats}
 

@@ -5,7 +5,7 @@ import time
 import gymnasium as gym
 
 from qfleet_actors.envs import make_env
-from qfleet_core.config import EnvConfig
+from qfleet_core.config_sections import EnvConfig
 
 
 class Paced(gym.Env):

@@ -14,8 +14,8 @@ from statistics import mean, median
 from typing import NamedTuple
 
 from measuring import count, options_parser, print_table, run_qfleet
-from qfleet import presets
-from qfleet.run_folder import RunFolder
+from qfleet.runs.folder import RunFolder
+from qfleet.settings import presets
 
 
 class Result(NamedTuple):

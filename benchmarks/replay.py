@@ -28,8 +28,8 @@ from measuring import (
     run_peer,
 )
 from peers.replay_meter import rates, resident_bytes
-from qfleet import preflight
-from qfleet.config_source import load_config
+from qfleet.capacity.plan import check_env
+from qfleet.settings.sources import load_config
 from qfleet_core.records import Draw, Priorities
 from qfleet_learner.feed import Feed
 from qfleet_replay.gate import Gate
@@ -140,7 +140,7 @@ def ratios(ours: Result, theirs: list[Result]) -> list[str]:
 def qfleet_rows(games: list[str], transitions: int, timing: dict, theirs: list[Result]):
     for game in games:
         config = apex(game, transitions)
-        spec = preflight.check_env(config).spec
+        spec = check_env(config).spec
         recording = list(map(pickle.dumps, random_packets(config, RECORDED_TRANSITIONS)))
         for cache, share in CACHES.items():
             with multiprocessing.get_context("spawn").Pool(1) as process:

@@ -13,8 +13,8 @@ from pathlib import Path
 import torch
 
 from measuring import count, options_parser
-from qfleet import machine
-from qfleet.on_ray.session import private_ray
+from qfleet.capacity import machine
+from qfleet.fleets.on_ray.session import private_ray
 from scale_replay import inserts, sampling, together
 from scale_sizing import sizing
 from scale_supervisor import supervisor

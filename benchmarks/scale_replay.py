@@ -15,10 +15,10 @@ import numpy as np
 import ray
 
 from measuring import median_and_spread, print_table
-from qfleet import preflight
-from qfleet.config_source import load_config
-from qfleet.on_ray.placement import live_nodes, place
-from qfleet.on_ray.replay_shell import Published, ReplayShell
+from qfleet.capacity.plan import Plan, check_env
+from qfleet.fleets.on_ray.placement import live_nodes, place
+from qfleet.fleets.on_ray.replay_shell import Published, ReplayShell
+from qfleet.settings.sources import load_config
 from qfleet_core.records import CacheState, Priorities
 
 SENDER_PROCESSES = 2
@@ -52,9 +52,9 @@ def wire_bytes(game: str) -> float:
 
 
 @cache
-def plan_of(game: str) -> preflight.Plan:
+def plan_of(game: str) -> Plan:
     config = atari_config(game)
-    return preflight.Plan(config, preflight.check_env(config).spec, 10**12, 1)
+    return Plan(config, check_env(config).spec, 10**12, 1)
 
 
 class Reading(NamedTuple):
@@ -98,7 +98,7 @@ class Senders:
             await self._shard.insert.remote(replace(packet, sender=sender, sequence=sequence))
 
 
-def start_shard(plan: preflight.Plan):
+def start_shard(plan: Plan):
     options = place(plan.config, live_nodes()).options("replay")
     shard = ray.remote(**options, enable_task_events=False)(MeteredShard).remote()
     ray.get(shard.start.remote(plan, 0))

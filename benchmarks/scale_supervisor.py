@@ -15,11 +15,11 @@ import ray
 
 import qfleet
 from measuring import median_and_spread, print_table
-from qfleet.boards import Command, open_board
-from qfleet.on_ray import fleet
-from qfleet.on_ray.roster import Roster
-from qfleet.on_ray.shells import LearnerShell
-from qfleet.run_folder import RunFolder
+from qfleet.fleets.on_ray import fleet
+from qfleet.fleets.on_ray.roster import Roster
+from qfleet.fleets.on_ray.shells import LearnerShell
+from qfleet.runs.boards import Command, open_board
+from qfleet.runs.folder import RunFolder
 from qfleet_core.records import ActorReport
 
 STAND_IN_PROCESSES = 2

@@ -11,8 +11,8 @@ import ray
 from ray._private import internal_api
 
 from measuring import median_and_spread, print_table
-from qfleet.on_ray.shells import ActorShell, LearnerShell
-from qfleet.on_ray.user_code import UserCode
+from qfleet.fleets.on_ray.shells import ActorShell, LearnerShell
+from qfleet.fleets.on_ray.user_code import UserCode
 from scale_replay import plan_of, start_shard
 
 PUBLISHES_PER_SECOND = 6

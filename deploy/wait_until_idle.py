@@ -8,7 +8,7 @@ from pathlib import PurePath
 
 import psutil
 
-from qfleet.jobs import JobServer, TokenRefusedError
+from qfleet.cloud.jobs import JobServer, TokenRefusedError
 from qfleet_core.errors import BadInputError
 
 

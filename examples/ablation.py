@@ -16,7 +16,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import qfleet
-from qfleet.run_folder import RunFolder
+from qfleet.runs.folder import RunFolder
 
 POINTS_PER_STEP = 100
 FRESH_EPISODES = 100

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qfleet.config_source import load_config
+from qfleet.settings.sources import load_config
 from qfleet_actors.actor import Actor
 from qfleet_actors.envs import open_env
 from qfleet_actors.probe import find_spec

@@ -20,13 +20,13 @@ from pathlib import Path
 
 import psutil
 
-from qfleet.on_ray.session import LOCAL_SWITCHES
+from qfleet.fleets.on_ray.session import LOCAL_SWITCHES
 
 os.environ.update(LOCAL_SWITCHES)
 
 import qfleet
 import quiz
-from qfleet.boards.redis import RedisServer
+from qfleet.runs.boards.redis import RedisServer
 from running import Trainer, alive, cluster, pids
 from servers import PASSWORD, redis_server, wait_for
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 import servers
-from qfleet.on_ray.session import LOCAL_SWITCHES
+from qfleet.fleets.on_ray.session import LOCAL_SWITCHES
 
 TESTS = Path(__file__).parent
 

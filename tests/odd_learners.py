@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import ray
 
-from qfleet.on_ray.shells import LearnerShell
+from qfleet.fleets.on_ray.shells import LearnerShell
 from qfleet_core.records import Weights
 
 

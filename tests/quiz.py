@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 import worlds
-from qfleet.on_ray.shells import LearnerShell
+from qfleet.fleets.on_ray.shells import LearnerShell
 
 LENGTH, STACK, GAMMA = 6, 3, 0.5
 
@@ -86,7 +86,7 @@ class AuditedLearnerShell(LearnerShell):
 if __name__ == "__main__":
     import quiz
     from qfleet.cli import main
-    from qfleet.on_ray import fleet, roll_call
+    from qfleet.fleets.on_ray import fleet, roll_call
 
     record = {"record": os.environ["QUIZ_AUDITS"]}
     fleet.LearnerShell = type("LearnerShell", (quiz.AuditedLearnerShell,), record)

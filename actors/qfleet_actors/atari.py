@@ -16,7 +16,7 @@ from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers import AtariPreprocessing, TimeLimit
 
 from qfleet_core import kwargs as stored_kwargs
-from qfleet_core.config import EnvConfig
+from qfleet_core.config_sections import EnvConfig
 from qfleet_core.errors import BadInputError
 from qfleet_core.spec import Array
 

@@ -22,7 +22,7 @@ from qfleet_actors.isolation import IsolatedEnv
 from qfleet_actors.process_setup import ProcessSetup
 from qfleet_actors.wrapping import Env, wrapped
 from qfleet_core import kwargs
-from qfleet_core.config import EnvConfig
+from qfleet_core.config_sections import EnvConfig
 from qfleet_core.errors import BadInputError, did_you_mean
 from qfleet_core.imports import explain, import_module
 from qfleet_core.seeds import seed_globals

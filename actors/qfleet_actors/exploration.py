@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qfleet_core.config import ExplorationConfig
+from qfleet_core.config_sections import ExplorationConfig
 from qfleet_core.encoding import without
 from qfleet_core.spec import Array
 

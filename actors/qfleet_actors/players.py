@@ -10,7 +10,7 @@ import numpy as np
 
 from qfleet_actors.isolation import IsolatedEnv
 from qfleet_actors.wrapping import Env, score_taker
-from qfleet_core.config import EnvConfig
+from qfleet_core.config_sections import EnvConfig
 from qfleet_core.encoding import Encoder, MisfitError
 from qfleet_core.errors import TrainingError
 from qfleet_core.seeds import seed_globals

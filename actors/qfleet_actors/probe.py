@@ -16,7 +16,7 @@ from qfleet_actors.sharing import RandomPlay
 from qfleet_actors.spaces import describe
 from qfleet_actors.wrapping import Env, idle_normalisers
 from qfleet_core import chunks
-from qfleet_core.config import EnvConfig
+from qfleet_core.config_sections import EnvConfig
 from qfleet_core.encoding import MisfitError, pick
 from qfleet_core.errors import BadInputError
 from qfleet_core.seeds import global_states, keeping_globals, seed_globals

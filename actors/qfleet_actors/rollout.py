@@ -9,7 +9,7 @@ import numpy as np
 from qfleet_actors import atari
 from qfleet_actors.envs import find_env, make_several
 from qfleet_actors.players import Players
-from qfleet_core.config import EnvConfig
+from qfleet_core.config_sections import EnvConfig
 from qfleet_core.encoding import floats
 from qfleet_core.errors import TrainingError
 from qfleet_core.spec import Array, Spec

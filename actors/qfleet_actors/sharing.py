@@ -19,7 +19,7 @@ from qfleet_actors.envs import find_env, make_env, needs_process, open_env, stay
 from qfleet_actors.exploration import epsilon_greedy
 from qfleet_actors.players import Player
 from qfleet_actors.wrapping import Env
-from qfleet_core.config import EnvConfig
+from qfleet_core.config_sections import EnvConfig
 from qfleet_core.encoding import forbidden
 from qfleet_core.imports import imported_here
 from qfleet_core.seeds import seed_globals

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from qfleet_actors.wrapping import Env
-from qfleet_core.config import EnvConfig
+from qfleet_core.config_sections import EnvConfig
 from qfleet_core.errors import BadInputError, did_you_mean
 from qfleet_core.spec import Combinations, Leaf, Spec
 

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import wrappers
 
 from qfleet_core import kwargs
-from qfleet_core.config import EnvConfig, WrapperConfig
+from qfleet_core.config_sections import EnvConfig, WrapperConfig
 from qfleet_core.errors import BadInputError
 from qfleet_core.imports import explain, import_callable
 

@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 import torch
 from torch import Tensor, nn
 
-from qfleet_core.config import NetworkConfig
+from qfleet_core.config_sections import NetworkConfig
 from qfleet_core.kernels import channels_last
 from qfleet_core.spec import Leaf, Spec
 from qfleet_core.units import Standardiser

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from qfleet_core.config import NetworkConfig
+from qfleet_core.config_sections import NetworkConfig
 from qfleet_core.networks import Network, build_network
 from qfleet_core.own_network import blank_stacks
 from qfleet_core.sizing import NetworkSize

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from qfleet_core.config import NetworkConfig
+from qfleet_core.config_sections import NetworkConfig
 from qfleet_core.errors import BadInputError
 from qfleet_core.inputs import Readers, Stacks
 from qfleet_core.layers import Conv, Dense, Noise, Residual, cosine_features, dueling

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from qfleet_core import kwargs
-from qfleet_core.config import NetworkConfig
+from qfleet_core.config_sections import NetworkConfig
 from qfleet_core.errors import BadInputError
 from qfleet_core.imports import explain, import_callable
 from qfleet_core.inputs import Readers, Stacks

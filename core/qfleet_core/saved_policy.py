@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from qfleet_core import archive
-from qfleet_core.config import EnvConfig, EvalConfig, NetworkConfig
+from qfleet_core.config_sections import EnvConfig, EvalConfig, NetworkConfig
 from qfleet_core.migrations import upgraded
 from qfleet_core.records import Weights
 from qfleet_core.spec import Spec

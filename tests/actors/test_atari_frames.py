@@ -8,7 +8,7 @@ import pytest
 
 from acting import linear_weights, packets, set_up, started_actor, unpack
 from qfleet import BadInputError
-from qfleet.preflight import Plan
+from qfleet.capacity.plan import Plan
 from qfleet_actors.envs import make_env
 from qfleet_actors.evaluator import Evaluator
 from qfleet_core.seeds import Stream

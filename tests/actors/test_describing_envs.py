@@ -7,7 +7,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 from qfleet_actors.spaces import describe
-from qfleet_core.config import EnvConfig
+from qfleet_core.config_sections import EnvConfig
 
 
 def spec_of(space):

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from acting import linear_weights, packets, play, set_up, started_actor, unpack
-from qfleet.preflight import Plan
+from qfleet.capacity.plan import Plan
 from qfleet_actors.evaluator import Evaluator
 from qfleet_actors.exploration import Explorer, boltzmann, epsilon_greedy, ladder
-from qfleet_core.config import ExplorationConfig
+from qfleet_core.config_sections import ExplorationConfig
 from qfleet_core.seeds import Stream
 from worlds import Counter, world
 

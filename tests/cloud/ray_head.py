@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from qfleet.on_ray.session import LOCAL_SWITCHES
+from qfleet.fleets.on_ray.session import LOCAL_SWITCHES
 from servers import free_port
 
 ROOT = Path(__file__).parents[2]

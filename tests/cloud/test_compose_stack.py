@@ -14,7 +14,7 @@ from ray_head import ROOT, Machine, unshared_ports
 from ruamel.yaml import YAML
 
 import qfleet
-from qfleet.metrics import COUNTERS, GAUGES
+from qfleet.monitoring.prometheus import COUNTERS, GAUGES
 from running import ENDLESS
 from servers import PASSWORD, free_port, program, wait_for
 

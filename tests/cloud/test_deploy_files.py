@@ -20,10 +20,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from ray.autoscaler._private.util import prepare_config, validate_config
 from ray_head import ROOT
 
-from qfleet.config_source import load_config
-from qfleet.metrics import COUNTERS, GAUGES, MetricsServer
-from qfleet.status import Status
-from qfleet_core.config import MetricsConfig
+from qfleet.monitoring.prometheus import COUNTERS, GAUGES, MetricsServer
+from qfleet.runs.status import Status
+from qfleet.settings.sources import load_config
+from qfleet_core.config_sections import MetricsConfig
 from servers import program
 
 DEPLOY = ROOT / "deploy"

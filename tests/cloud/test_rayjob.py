@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from ray_head import ROOT
 from rayjob_shape import RayJob
 
-from qfleet.config_source import load_config
+from qfleet.settings.sources import load_config
 
 TEXT = (ROOT / "deploy/rayjob.yaml").read_text()
 UNITS = {"": 1, "m": 0.001, "Mi": 2**20, "Gi": 2**30}

@@ -19,7 +19,7 @@ from ray.autoscaler._private.aws.config import DEFAULT_RAY_IAM_ROLE, DEFAULT_RAY
 from ray.scripts.scripts import cli
 from ray_head import ROOT
 
-from qfleet import jobs
+from qfleet.cloud import jobs
 from servers import free_port, http_server, silent_server
 
 DEPLOY = ROOT / "deploy"

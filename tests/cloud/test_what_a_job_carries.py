@@ -11,8 +11,9 @@ import pytest
 from ray.job_submission import JobInfo, JobStatus, JobSubmissionClient
 from typer.testing import CliRunner
 
-from qfleet import BadInputError, TrainingError, jobs, upload
+from qfleet import BadInputError, TrainingError
 from qfleet.cli import app, load_commands
+from qfleet.cloud import jobs, upload
 from servers import PASSWORD, free_port, silent_server
 
 PRIVATE_KEY = "-----BEGIN " + "PRIVATE KEY-----"

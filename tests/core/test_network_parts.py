@@ -11,7 +11,7 @@ from torch import tensor
 from torch.testing import assert_close
 
 from qfleet_core import chunks, kernels
-from qfleet_core.config import NetworkConfig
+from qfleet_core.config_sections import NetworkConfig
 from qfleet_core.inference import Inference
 from qfleet_core.inputs import Readers
 from qfleet_core.layers import Dense, Residual, cosine_features, dueling, noise_term

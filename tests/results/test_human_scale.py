@@ -2,8 +2,8 @@
 
 import pytest
 
-from qfleet import atari_scores
-from qfleet_core.config import EnvConfig
+from qfleet.results import atari_scores
+from qfleet_core.config_sections import EnvConfig
 
 RAW = "PongNoFrameskip-v4"
 PREPROCESS, CLIP = "gymnasium.wrappers:AtariPreprocessing", "gymnasium.wrappers:ClipReward"

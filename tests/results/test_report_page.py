@@ -7,13 +7,13 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from PIL import Image
-from recorded_runs import record_run, status_at
 
 import qfleet
 from qfleet.cli.train import train as train_command
-from qfleet.history import History
-from qfleet.reporting import variants
-from qfleet.reporting.records import read_records
+from qfleet.monitoring.history import History
+from qfleet.results.reporting import variants
+from qfleet.results.reporting.records import read_records
+from recorded_runs import record_run, status_at
 
 
 class Page(HTMLParser):
@@ -75,7 +75,7 @@ def test_a_fresh_score_is_a_runs_result_even_if_it_is_zero(monkeypatch, capsys):
     text = Page(qfleet.report("run")).text
     assert "run 0 1 run" in text
     assert text.endswith("90 50 0")
-    monkeypatch.setattr("qfleet.training.train", lambda *_, **__: status)
+    monkeypatch.setattr("qfleet.training.train.train", lambda *_, **__: status)
     train_command("cartpole")
     assert "best evaluation 90, and 0 on fresh episodes." in capsys.readouterr().out
 

@@ -15,13 +15,15 @@ from scipy import stats
 from typer.testing import CliRunner
 
 import qfleet
-from qfleet import atari_scores, cli, machine
-from qfleet.playing import with_colour_screen
-from qfleet.run_folder import RunFolder
-from qfleet.video import open_video
+from qfleet import cli
+from qfleet.capacity import machine
+from qfleet.results import atari_scores
+from qfleet.results.playing import with_colour_screen
+from qfleet.results.video import open_video
+from qfleet.runs.folder import RunFolder
 from qfleet_actors.atari import AtariGame
 from qfleet_actors.envs import make_env
-from qfleet_core.config import EnvConfig
+from qfleet_core.config_sections import EnvConfig
 
 BRIEF = {"learner.threads": 1, "stop.env_steps": 64, "stop.score": None, "eval.episodes": 1}
 

@@ -11,9 +11,9 @@ import signal
 import sys
 
 from qfleet.cli.app import app
-from qfleet.interrupts import ending_signals
-from qfleet.lasting import leave_the_rest
+from qfleet.training.interrupts import ending_signals
 from qfleet_core.errors import BadInputError, TrainingError
+from qfleet_core.lasting import leave_the_rest
 
 _PANELS = {
     "Train": ("train", "check", "presets", "submit"),

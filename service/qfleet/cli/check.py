@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from qfleet.cli.app import Json, app, prints_to_stderr
-from qfleet.lasting import lasting
+from qfleet_core.lasting import lasting
 
 if TYPE_CHECKING:
-    from qfleet.checking import Checkup
+    from qfleet.training.rehearsal import Checkup
 
 _FILES_SHOWN = 8
 
@@ -24,10 +24,10 @@ def check(
 ) -> None:
     """Try a config without training: spaces, memory, speed, bottleneck, time and cost."""
     with lasting():
-        from qfleet import checking
+        from qfleet.training import rehearsal
 
     with prints_to_stderr():
-        checkup = checking.check(config, overrides or [], seconds=seconds)
+        checkup = rehearsal.check(config, overrides or [], seconds=seconds)
     if as_json:
         print(checkup.model_dump_json())
         return
@@ -36,7 +36,7 @@ def check(
 
 
 def _findings(checkup: "Checkup") -> Iterator[tuple[str, str]]:
-    from qfleet.budget import size
+    from qfleet.capacity.memory import size
 
     spec, files = checkup.spec, checkup.local_files
     yield "Environment", checkup.env_id

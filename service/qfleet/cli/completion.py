@@ -1,6 +1,6 @@
 """What the shell offers after Tab. Where nothing is offered, it falls back on file names."""
 
-from qfleet import presets
+from qfleet.settings import presets
 
 
 def preset_names(incomplete: str) -> list[tuple[str, str]]:

@@ -14,7 +14,7 @@ def scale(
     redis: Redis = None,
 ) -> None:
     """Change the number of actors while a run trains."""
-    from qfleet import control
+    from qfleet.runs import control
 
     status = control.scale(run, actors, redis=redis)
     if status.live and status.actors_wanted == actors:
@@ -26,7 +26,7 @@ def scale(
 @app.command()
 def stop(run: Run, redis: Redis = None) -> None:
     """Save a run and end it. The same `train` command resumes it."""
-    from qfleet import control
+    from qfleet.runs import control
 
     status = control.stop(run, redis=redis)
     if status.live:

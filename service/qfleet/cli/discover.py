@@ -18,8 +18,8 @@ def discover(
     """Serve the live runs on a Redis run board to Prometheus, as HTTP service discovery."""
     if redis is None:
         raise BadInputError("`qfleet discover` needs --redis URL.")
-    from qfleet import discovery
-    from qfleet.boards.redis import RedisServer
+    from qfleet.monitoring import discovery
+    from qfleet.runs.boards.redis import RedisServer
 
     board = RedisServer(redis)
     board.runs()  # a wrong URL or password is said now

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from qfleet.cli.app import Json, Redis, Run, Trust, WhichPolicy, app, prints_to_stderr
-from qfleet.lasting import lasting
+from qfleet_core.lasting import lasting
 
 if TYPE_CHECKING:
-    from qfleet.scoring import Scores
+    from qfleet.results.scoring import Scores
 
 
 @app.command("eval")
@@ -28,7 +28,7 @@ def evaluate(
 ) -> None:
     """Score a run's policy on fresh episodes."""
     with lasting():
-        from qfleet import scoring
+        from qfleet.results import scoring
 
     with prints_to_stderr():
         result = scoring.evaluate(

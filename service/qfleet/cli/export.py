@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from qfleet.cli.app import Redis, Run, Trust, WhichPolicy, app, prints_to_stderr
-from qfleet.lasting import lasting
 from qfleet_core.errors import BadInputError
+from qfleet_core.lasting import lasting
 
 Which = Annotated[WhichPolicy, typer.Option(help="Which policy.")]
 
@@ -22,7 +22,7 @@ def export(
 ) -> None:
     """Write a run's policy as an ONNX file that needs only onnxruntime."""
     with lasting(), prints_to_stderr():  # most of the exporter is imported as it runs
-        from qfleet import exporting
+        from qfleet.results import exporting
 
         done = exporting.export(run, out, policy.value, redis=redis, trust=trust)
     print(f"Wrote {done.path}: the {done.policy} policy, at update {done.updates:,}.")
@@ -47,7 +47,8 @@ def code(
     redis: Redis = None,
 ) -> None:
     """Copy out the code that is stored in a run, without running any of it."""
-    from qfleet import import_path, policies
+    from qfleet.results import policies
+    from qfleet.user_code import import_path
 
     info = policies.stored_policy(run, policy.value, redis)[0].info
     if out.exists() and any(out.iterdir()):

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from qfleet.cli.app import Redis, Run, Trust, WhichPolicy, app, prints_to_stderr
-from qfleet.lasting import lasting
+from qfleet_core.lasting import lasting
 
 
 @app.command()
@@ -24,7 +24,7 @@ def play(
 ) -> None:
     """Play a run's policy, and record it as a video."""
     with lasting():
-        from qfleet import playing
+        from qfleet.results import playing
 
     for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # or pygame looks for a screen
         os.environ.setdefault(driver, "dummy")

@@ -18,13 +18,12 @@ def show_presets(
     ] = None,
 ) -> None:
     """List the presets, or print one."""
-    from qfleet import presets
+    from qfleet.settings import presets
 
     if name is None:
         print("\n".join(f"{each:<13}{presets.summary(each)}" for each in presets.names()))
         return
-    from qfleet import config_source, config_text
+    from qfleet.settings import sources
+    from qfleet_core import config_text
 
-    print(
-        f"# {presets.summary(name)}\n{config_text.dump(config_source.preset_config(name))}", end=""
-    )
+    print(f"# {presets.summary(name)}\n{config_text.dump(sources.preset_config(name))}", end="")

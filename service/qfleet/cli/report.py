@@ -18,6 +18,6 @@ def report(
     ] = None,
 ) -> None:
     """Compare runs on one HTML page: curves, scores, speed and configs."""
-    from qfleet import reporting
+    from qfleet.results import reporting
 
     print(f"Report: {reporting.report(runs, out, pngs=pngs)}")

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from qfleet.cli.app import Json, app, prints_to_stderr
-from qfleet.lasting import lasting
 from qfleet_core.errors import BadInputError
+from qfleet_core.lasting import lasting
 
 if TYPE_CHECKING:
-    from qfleet.solving import EnvSolution
+    from qfleet.tabular.solving import EnvSolution
 
 _LISTED_STATES = 32
 
@@ -53,7 +53,8 @@ def solve(
 ) -> None:
     """Solve a small environment exactly, or with a Q-table."""
     with lasting():
-        from qfleet import config_text, solving
+        from qfleet.tabular import solving
+        from qfleet_core import config_text
 
     given = config_text.override_tree(overrides or [])
     for key, _ in config_text.leaves(given):

@@ -9,13 +9,14 @@ from qfleet_core.errors import BadInputError
 @app.command()
 def status(run: Run, as_json: Json = False, redis: Redis = None) -> None:
     """Show how a run is doing, or how it ended."""
-    from qfleet import control, display
+    from qfleet.monitoring import terminal
+    from qfleet.runs import control
 
     found = control.read_status(run, redis=redis)
     if as_json:
         print(found.model_dump_json())
         return
-    for label, value in [*display.rows(found), *(("notice", notice) for notice in found.notices)]:
+    for label, value in [*terminal.rows(found), *(("notice", notice) for notice in found.notices)]:
         print(f"{label:<12}{value}")
 
 
@@ -24,8 +25,8 @@ def runs(redis: Redis = None, as_json: Json = False) -> None:
     """List the runs on a Redis run board."""
     if redis is None:
         raise BadInputError("`qfleet runs` needs --redis URL.")
-    from qfleet import display
-    from qfleet.boards.redis import RedisServer
+    from qfleet.monitoring import terminal
+    from qfleet.runs.boards.redis import RedisServer
 
     found = RedisServer(redis).runs()
     if as_json:
@@ -35,4 +36,4 @@ def runs(redis: Redis = None, as_json: Json = False) -> None:
         return
     width = max(map(len, found), default=0)
     for name, each in found.items():
-        print(f"{name:<{width}}  {each.state:<8}  {each.env_id}  {display.line(each)}")
+        print(f"{name:<{width}}  {each.state:<8}  {each.env_id}  {terminal.line(each)}")

@@ -45,13 +45,14 @@ def submit(
     ] = False,
 ) -> None:
     """Train as a Ray job that carries this folder. The same command resumes."""
-    from qfleet import budget, jobs
+    from qfleet.capacity import memory
+    from qfleet.cloud import jobs
 
     job = jobs.prepare(config, overrides or [], out, redis, from_run)
     server = None if dry_run else jobs.JobServer(address)
     upload, most = job.upload, None if dry_run else _LISTED
     sizes = {name: f"{size:,} bytes" for name, size in upload.sizes.items()}
-    total = budget.size(sum(upload.sizes.values()))
+    total = memory.size(sum(upload.sizes.values()))
     lines = _list(f"To upload from {upload.folder}, {total} in all:", sizes, most)
     if redis:
         lines.append("  and the URL in --redis or QFLEET_REDIS, with any password")

@@ -7,8 +7,8 @@ import typer
 
 from qfleet.cli import completion
 from qfleet.cli.app import Redis, app, prints_to_stderr
-from qfleet.lasting import lasting
 from qfleet_core.errors import TrainingError
+from qfleet_core.lasting import lasting
 
 
 @app.command()
@@ -46,7 +46,8 @@ def train(
 ) -> None:
     """Train a policy. The same command with the same --out resumes."""
     with lasting():
-        from qfleet import seed_runs, training
+        from qfleet.studies.seeds import parse_seeds, train_seeds
+        from qfleet.training import train
 
     shared: dict[str, Any] = {
         "out": out,
@@ -58,10 +59,10 @@ def train(
     try:
         with prints_to_stderr():
             if seeds is None:
-                statuses = [training.train(config, overrides or [], **shared)]
+                statuses = [train.train(config, overrides or [], **shared)]
             else:
-                numbers = seed_runs.parse_seeds(seeds)
-                statuses = seed_runs.train_seeds(config, overrides or [], seeds=numbers, **shared)
+                numbers = parse_seeds(seeds)
+                statuses = train_seeds(config, overrides or [], seeds=numbers, **shared)
     except OSError as error:  # one that came before training is a BadInputError by now
         raise TrainingError(str(error)) from error
     for status in statuses:

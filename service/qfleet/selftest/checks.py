@@ -9,13 +9,13 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from qfleet import machine
-from qfleet.config_source import load_config
-from qfleet.config_text import Tree, merge
-from qfleet.on_ray.session import joined_ray, private_ray
-from qfleet.policies import load_policy
+from qfleet.capacity import machine
+from qfleet.fleets.on_ray.session import joined_ray, private_ray
+from qfleet.results.policies import load_policy
 from qfleet.selftest.problems import GAMMA, PROBLEMS, SETTINGS, Problem
-from qfleet.training import train
+from qfleet.settings.sources import load_config
+from qfleet.training.train import train
+from qfleet_core.config_text import Tree, merge
 from qfleet_core.errors import BadInputError
 from qfleet_core.policy import Policy
 from qfleet_core.spec import Array

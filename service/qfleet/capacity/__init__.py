@@ -1,0 +1,1 @@
+"""Whether a config fits its environment and its machines."""

@@ -1,0 +1,1 @@
+"""Where the roles run: in one process, or on Ray."""

@@ -1,0 +1,269 @@
+"""The roles that compute, as Ray actors.
+
+Each works in shifts: a call does a fraction of a second's work and returns a report. So no role
+needs a thread, every report is a heartbeat, and stopping is not calling again.
+"""
+
+import ctypes
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from qfleet.capacity.plan import Plan
+from qfleet.fleets.on_ray.lending import Lender
+from qfleet.fleets.on_ray.replay_shell import Grant, Published, Receipt
+from qfleet.fleets.on_ray.user_code import UserCode
+from qfleet.fleets.protocol import Task
+from qfleet_actors.spool import Spool
+from qfleet_core.lasting import lasting
+from qfleet_core.records import (
+    Draw,
+    Evaluation,
+    LearnerReport,
+    LearnerState,
+    Packet,
+    Part,
+    Priorities,
+    Weights,
+)
+
+_FETCH_SECONDS = 20.0
+
+
+def _use_threads(count: int) -> None:
+    # Roles are imported where they run, so that the supervisor never loads torch.
+    import torch
+
+    torch.set_num_threads(count)
+
+
+def _arrived(call: Any, deadline: float) -> bool:
+    return bool(ray.wait([call], timeout=max(0.0, deadline - time.monotonic()))[0])
+
+
+class _PeerLostError(Exception):
+    """Another role has died. The supervisor will notice, and send its successor."""
+
+
+def _get(call: Any) -> Any:
+    try:
+        return ray.get(call, timeout=_FETCH_SECONDS)
+    except RayError as error:
+        if isinstance(error, RayTaskError) and not isinstance(error.cause, RayError):
+            raise error.cause from error
+        raise _PeerLostError from error
+
+
+def _rest_until(deadline: float) -> None:
+    time.sleep(max(0.0, deadline - time.monotonic()))
+
+
+class Spoken(NamedTuple):
+    """A call's result, with what the environments have printed."""
+
+    result: object
+    printed: str
+
+
+class _Listener:
+    """Takes over this process's standard output and error, which Ray would keep to itself."""
+
+    def __init__(self) -> None:
+        self._spool, self._libc = Spool(), ctypes.CDLL(None)
+        for descriptor in (1, 2):
+            os.dup2(self._spool.file.fileno(), descriptor)
+
+    def __call__(self, result: object = None) -> Spoken:
+        sys.stdout.flush()
+        self._libc.fflush(None)
+        return Spoken(result, self._spool.take())
+
+    @contextmanager
+    def in_errors(self) -> Iterator[None]:
+        """For a role that fails before it can report."""
+        try:
+            yield
+        except Exception as error:
+            error.add_note(self().printed)
+            raise
+
+
+class ActorOrders(NamedTuple):
+    seconds: float
+    shards: list[Any]
+    weights: Published
+    env_steps: int
+    rank: int
+    actors: int
+
+
+class ActorShell:
+    """Builds one packet while the last is on its way, and waits before sending another."""
+
+    def start(self, plan: Plan, code: UserCode, index: int, life: tuple[int, ...]) -> None:
+        with lasting():
+            code.install()
+            from qfleet_actors.actor import Actor
+
+        _use_threads(plan.config.actors.threads)
+        self._heard, stuck_seconds = _Listener(), plan.config.supervision.stuck_seconds
+        with self._heard.in_errors():
+            self._actor = Actor(plan.config, plan.spec, index, life, stuck_seconds)
+        self._index = index
+        self._shards: list[Any] = []
+        self._loaded: bytes | None = None
+        """The id of the weights in use. Their reference would keep them in the object store."""
+        self._unsent: Packet | None = None
+        self._sent: Packet | None = None
+        self._receipt: Any = None
+
+    def work(self, orders: ActorOrders) -> Spoken:
+        deadline, explorer = time.monotonic() + orders.seconds, self._actor.explorer
+        explorer.place(orders.rank, orders.actors)
+        explorer.env_steps = max(explorer.env_steps, orders.env_steps)
+        if orders.shards != self._shards:
+            # A restored replay may or may not hold the last packet, and must not get it twice.
+            self._shards, self._sent, self._receipt = orders.shards, None, None
+        try:
+            if self._loaded is None:
+                self._load(orders.weights)
+            if self._sent and self._receipt is None:
+                self._send(self._sent)
+            while time.monotonic() < deadline:
+                self._unsent = self._unsent or self._actor.step()
+                if self._unsent and (not self._sent or _arrived(self._receipt, deadline)):
+                    self._exchange(self._unsent)
+        except _PeerLostError:
+            _rest_until(deadline)
+        return self._heard(self._actor.report())
+
+    def close(self) -> Spoken:
+        self._actor.close()
+        return self._heard()
+
+    def _exchange(self, packet: Packet) -> None:
+        call, self._receipt = self._receipt, None
+        receipt: Receipt | None = call and _get(call)
+        self._send(packet)
+        self._unsent = None
+        if receipt:
+            self._actor.explorer.env_steps = receipt.env_steps
+            self._load(receipt.weights)
+
+    def _send(self, packet: Packet) -> None:
+        shard = self._shards[(self._index + packet.sequence) % len(self._shards)]
+        self._sent, self._receipt = packet, shard.insert.remote(packet)
+
+    def _load(self, weights: Published | None) -> None:
+        # Not "newer than": a restored learner's weights are older, and must arrive all the same.
+        if weights and weights.reference.binary() != self._loaded:
+            self._actor.load(_get(weights.reference))
+            self._loaded = weights.reference.binary()
+
+
+class LearnerShift(NamedTuple):
+    report: LearnerReport
+    weights: Published
+    exhausted: bool
+
+
+class LearnerShell:
+    """Asks for the next draw before it trains on this one."""
+
+    def start(self, plan: Plan, code: UserCode) -> None:
+        with lasting():
+            code.install()
+            from qfleet_learner.learner import Learner
+
+        self._learner = Learner(plan.config, plan.spec, granted_gpu=bool(ray.get_gpu_ids()))
+        self._shards: list[Any] = []
+        self._training: Iterator[Weights | Priorities | None] = iter(())
+        self._drawing: Any = None
+        self._lender = Lender(returned_within=4096)
+        self._exhausted = False
+
+    def begin(self, origin: LearnerState | Weights | None) -> LearnerShift:
+        if isinstance(origin, LearnerState):
+            self._learner.restore(origin)
+        elif origin:
+            self._learner.adopt(origin)
+        return self.publish()
+
+    def work(self, seconds: float, shards: list[Any], threads: int) -> LearnerShift:
+        deadline, feed = time.monotonic() + seconds, self._learner.feed
+        self._learner.step.use_threads(threads)
+        if shards != self._shards:
+            self._shards, self._training, self._drawing = shards, iter(()), None
+            self._exhausted = False
+            feed.forget()
+            shards[0].publish.remote(self._weights)
+        self._drawing = self._drawing or shards[0].grant.remote(feed.state)
+        try:
+            while self._train_until(deadline) and _arrived(self._drawing, deadline):
+                grant: Grant | None = _get(self._drawing)
+                if grant is None:
+                    self._exhausted = True
+                    break
+                parts = [part if isinstance(part, Part) else _get(part) for part in grant.parts]
+                self._training = self._learner.train(Draw(grant.env_steps, parts))
+                self._drawing = shards[0].grant.remote(feed.state)
+        except _PeerLostError:
+            self._drawing = None
+            _rest_until(deadline)
+        return LearnerShift(self._learner.report(), self._weights, self._exhausted)
+
+    def publish(self) -> LearnerShift:
+        self._publish(self._learner.weights())
+        return LearnerShift(self._learner.report(), self._weights, self._exhausted)
+
+    def state(self) -> LearnerState:
+        return self._learner.state()
+
+    def _train_until(self, deadline: float) -> bool:
+        """Says whether the draw was finished."""
+        for result in self._training:
+            if isinstance(result, Weights):
+                self._publish(result)
+            elif isinstance(result, Priorities):
+                self._shards[result.shard].update_priorities.remote(result)
+            if time.monotonic() >= deadline:
+                return False
+        return True
+
+    def _publish(self, weights: Weights) -> None:
+        self._weights = Published(weights.version, self._lender.lend(ray.put(weights)))
+        if self._shards:
+            self._shards[0].publish.remote(self._weights)
+
+
+class EvaluatorShell:
+    def start(self, plan: Plan, code: UserCode) -> None:
+        with lasting():
+            code.install()
+            from qfleet_actors.evaluator import Evaluator
+
+        _use_threads(1)
+        self._heard, self._seed = _Listener(), plan.config.seed
+        device, stuck_seconds = plan.config.actors.device, plan.config.supervision.stuck_seconds
+        self._evaluator = Evaluator(plan.policy_info(), device=device, stuck_seconds=stuck_seconds)
+        self._steps: Iterator[Evaluation | None] = iter(())
+
+    def work(self, seconds: float, task: Task | None) -> Spoken:
+        """Starts `task`, or without one goes on with the last."""
+        deadline = time.monotonic() + seconds
+        if task:
+            self._steps = self._evaluator.steps(task.weights, self._seed, *task.episodes)
+        for result in self._steps:
+            if result or time.monotonic() >= deadline:
+                return self._heard(result)
+        return self._heard()
+
+    def close(self) -> Spoken:
+        self._evaluator.close()
+        return self._heard()

@@ -1,0 +1,1 @@
+"""Using a trained policy: scores, videos, exports and reports."""

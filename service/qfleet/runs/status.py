@@ -1,0 +1,242 @@
+"""A run at one moment, and what to change about the role that limits it."""
+
+import math
+import time
+from typing import Literal
+
+from pydantic import BaseModel, computed_field
+
+from qfleet.runs.trainer_id import TrainerId
+
+State = Literal["starting", "running", "finished", "stopped", "failed", "lost"]
+Role = Literal["actor", "replay", "learner", "evaluator"]
+Bottleneck = Literal["actors", "learner", "replay"]
+
+_FULL = 0.85
+"""A role this busy has nothing to spare, since some of its time goes on messages."""
+_SATURATED = 0.5
+_IDLE = 0.1
+_MOST_GROWTH = 4
+_LOST_AFTER_SECONDS = 60
+
+
+class Process(BaseModel, frozen=True):
+    role: Role
+    node: str
+    pid: int
+    silent: bool = False
+
+
+class Status(BaseModel, frozen=True, use_attribute_docstrings=True):
+    """The docstring under each field is its line in docs/runs.md and its help in `/metrics`."""
+
+    state: State = "starting"
+    """`starting`, `running`, `finished`, `stopped`, `failed`, or `lost` if the trainer vanished."""
+    reason: str | None = None
+    """Why the run ended."""
+    run: str
+    """The run folder."""
+    env_id: str
+    """The environment."""
+    preset: str | None = None
+    """The preset that the run began from: its name, `auto`, or `none`."""
+    env_steps: int = 0
+    """Agent decisions that have reached the replay."""
+    frames: int = 0
+    """Env steps times the frames in each: for Atari as the emulator counts, and otherwise one."""
+    updates: int = 0
+    """Gradient steps."""
+    samples: int = 0
+    """Transitions trained on, repeats included."""
+    episodes: int = 0
+    """Training episodes completed."""
+    train_seconds: float = 0.0
+    """Wall time after start-up, evaluation included, less any in which the trainer slept."""
+    dollars: float | None = None
+    """The cost so far, start-up included, if the config gives a price."""
+    progress: float | None = None
+    """The share done of the nearest of `stop.env_steps`, `stop.seconds` and `stop.dollars`."""
+    restored_updates: int | None = None
+    """The update count of the last checkpoint restored."""
+    env_steps_per_second: float = 0.0
+    """Over the last ten seconds."""
+    samples_per_second: float = 0.0
+    """Over the last ten seconds."""
+    samples_per_insert: float | None = None
+    """Samples for each transition after warm-up, as measured."""
+    train_score: float | None = None
+    """The mean true score of the last 100 training episodes, exploration included."""
+    eval_score: float | None = None
+    """The best policy's mean score on the episodes by which policies are compared."""
+    fresh_score: float | None = None
+    """The best policy's mean score on fresh episodes, played as the run ends. Report this one."""
+    last_eval_score: float | None = None
+    """The mean score of the latest evaluation."""
+    last_eval_capped: int = 0
+    """Episodes of the latest evaluation that a step limit cut off, ours or the environment's."""
+    evaluations: int = 0
+    """Evaluations completed."""
+    loss: float | None = None
+    """The mean loss of recent updates."""
+    q_mean: float | None = None
+    """The mean Q-value of recently trained actions."""
+    td_error: float | None = None
+    """The mean absolute TD error of recent updates."""
+    gradient_norm: float | None = None
+    """The mean gradient norm of recent updates, before clipping."""
+    exploration: float | None = None
+    """The mean ε over all environments, or the Boltzmann temperature."""
+    weight_lag_updates: int = 0
+    """Updates between the newest weights and those behind the latest experience."""
+    actors: int = 0
+    """Live actors that answer."""
+    actors_silent: int = 0
+    """Actors whose answers are over five seconds late."""
+    actors_wanted: int = 0
+    """Actors asked for."""
+    missing: str | None = None
+    """What the cluster lacks, while roles wait for room."""
+    waiting_for: str | None = None
+    """What the run waits for, once it has made no progress for five seconds."""
+    recovering: bool = False
+    """Training waits while the learner or the replay is restored."""
+    restarts: dict[Role, int] = {}
+    """How many times each role has been replaced."""
+    checkpoint_age_seconds: float | None = None
+    """The age of the newest checkpoint that this trainer has written."""
+    replay_size: int = 0
+    """Transitions in the replay."""
+    replay_bytes: int = 0
+    """Memory that the replay takes."""
+    replay_budget_bytes: int = 0
+    """Memory that the replay may take."""
+    replay_age_seconds: float = 0.0
+    """Since the oldest transition in the replay was stored or restored."""
+    cache_bytes: int = 0
+    """Decoded frames on the learner's device."""
+    evicted_for_memory: int = 0
+    """Transitions evicted early because the replay's memory budget was reached."""
+    stale_priorities: int = 0
+    """Priority updates dropped because their transitions had been evicted."""
+    learner_busy: float = 0.0
+    """The share of the last ten seconds in which the learner worked."""
+    actors_busy: float = 0.0
+    """The share of the last ten seconds in which the average actor worked."""
+    replay_busy: float = 0.0
+    """The share of the last ten seconds in which the busiest replay shard worked."""
+    busy_seconds: dict[Role, float] = {}
+    """How long each role's average process has worked under this trainer."""
+    waiting_seconds: dict[Role, float] = {}
+    """How long the average actor, the average shard and the learner have waited under it."""
+    bottleneck: Bottleneck | None = None
+    """The role that the others wait for: `actors`, `learner` or `replay`."""
+    gpu_busy: float | None = None
+    """The share of time in which the learner's GPU ran any kernel."""
+    gpu_used_bytes: int | None = None
+    """Memory in use on the learner's GPU, by any process."""
+    gpu_total_bytes: int | None = None
+    """The memory of the learner's GPU."""
+    device: str | None = None
+    """The learner's device."""
+    update_method: str | None = None
+    """`float32` or `bfloat16`, then `graph` if updates are replayed, and any speed-up refused."""
+    metrics_url: str | None = None
+    """Where Prometheus can scrape the run while it lives."""
+    processes: tuple[Process, ...] = ()
+    """The `role`, `node` and `pid` of each live role, and whether it is `silent`."""
+    notices: tuple[str, ...] = ()
+    """The last few events, such as restarts and restores."""
+    answers: dict[str, str] = {}
+    """For each recent `scale` command, why it was refused, or an empty string."""
+    epoch: int = 0
+    """1 for the run's first trainer, and one more for each resume."""
+    trainer: TrainerId | None = None
+    """The process that supervises the run."""
+    time: float = 0.0
+    """When this was written, in seconds since 1970."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def advice(self) -> str | None:
+        """What to change about the bottleneck, while the run trains."""
+        return advice(self)
+
+    @property
+    def live(self) -> bool:
+        return self.state in ("starting", "running")
+
+    def checked(self) -> "Status":
+        """This status, or `lost` if it claims to be live and its trainer is dead or silent."""
+        if not self.live:
+            return self
+        if self.trainer and self.trainer.known_dead():
+            reason = "its trainer was killed"
+        elif (silence := time.time() - self.time) > _LOST_AFTER_SECONDS:
+            reason = f"its trainer has been silent for {silence:,.0f} s"
+        else:
+            return self
+        return self.ended("lost", f"{reason}. The same `qfleet train` command resumes it")
+
+    def ended(self, state: State, reason: str | None) -> "Status":
+        """Without what holds only of a live run."""
+        gone = {"processes": (), "actors": 0, "actors_silent": 0, "recovering": False}
+        return self.model_copy(
+            update=gone | {"state": state, "reason": reason, "missing": None, "waiting_for": None}
+        )
+
+
+def busiest(actors: float, learner: float, replay: float) -> Bottleneck:
+    """The rate limiter makes the others wait for the slowest role, so that is the busiest."""
+    # Even an idle replay answers reports. With no other work, experience is what is missing.
+    replay = replay if replay > _IDLE else 0
+    shares: dict[Bottleneck, float] = {"actors": actors, "learner": learner, "replay": replay}
+    return max(shares, key=shares.__getitem__)
+
+
+def advised_actors(status: Status) -> int | None:
+    """The count at which the actors would just keep up with the learner and the replay."""
+    others = max(status.learner_busy, status.replay_busy)
+    if not (status.actors and status.learner_busy and status.actors_busy):
+        return None
+    if status.bottleneck == "actors":
+        growth = min(_MOST_GROWTH, max(1, _FULL / others))
+    else:
+        growth = min(1, status.actors_busy / others / _FULL)
+    return math.ceil(status.actors * growth)
+
+
+def advice(status: Status) -> str | None:
+    s = status
+    if s.state != "running" or s.recovering or s.waiting_for or s.bottleneck is None:
+        return None
+    if s.trainer and {process.pid for process in s.processes} == {s.trainer.pid}:
+        return "the roles take turns in one process: drop --serial to run them at once"
+    idle = f"learner idle {1 - s.learner_busy:.0%}"
+    if s.bottleneck == "actors" and (absent := s.actors_wanted - s.actors) > 0:
+        return f"{idle}: waiting for {_actors(absent)}" + (", so add machines" if s.missing else "")
+    if not s.updates:
+        return "the replay is warming up, and the learner waits for replay.warmup_transitions"
+    if max(s.actors_busy, s.learner_busy, s.replay_busy) < _SATURATED:
+        return (
+            "every role mostly waits for messages or cores: raise learner.prefetch_batches or "
+            "actors.envs_per_actor, or add cores"
+        )
+    count = advised_actors(s)
+    if s.bottleneck == "replay":
+        shards = sum(process.role == "replay" for process in s.processes)
+        return (
+            f"replay busy {s.replay_busy:.0%}: raise learner.prefetch_batches or learner.cache_gb, "
+            f"or start a run with replay.shards={2 * shards}"
+        )
+    if s.bottleneck == "learner":
+        faster = "take a faster GPU" if s.device == "cuda" else "give the learner a GPU"
+        fewer = f"; {_actors(count)} would do" if count and count < s.actors else ""
+        idle = f"actors idle {1 - s.actors_busy:.0%}"
+        return f"{idle}: {faster} or lower replay.samples_per_insert{fewer}"
+    if count == s.actors:
+        return f"{idle}: the roles are in balance"
+    return f"{idle}: scale to {_actors(count or _MOST_GROWTH * s.actors)}"
+
+
+def _actors(count: int) -> str:
+    return f"{count} actor" + "s" * (count != 1)

@@ -1,0 +1,1 @@
+"""Small problems, solved by planning or with a table of Q-values."""

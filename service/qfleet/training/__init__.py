@@ -1,0 +1,1 @@
+"""The life of one run, from its checks to its last checkpoint."""

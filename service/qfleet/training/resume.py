@@ -1,0 +1,225 @@
+"""Whether a folder, a config and other runs' weights may be put together."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from qfleet.capacity.plan import Plan
+from qfleet.runs.checkpoints import Model
+from qfleet.runs.folder import RunFolder, Which
+from qfleet.runs.status import Status
+from qfleet.settings.sources import Request, preset_under, resolve
+from qfleet.user_code.lineage import Parent
+from qfleet_core.archive import DamagedFileError
+from qfleet_core.config import Config
+from qfleet_core.config_sections import StopConfig
+from qfleet_core.config_text import Tree, leaves, merge
+from qfleet_core.config_values import Schedule
+from qfleet_core.errors import BadInputError
+from qfleet_core.records import Weights
+from qfleet_core.saved_policy import SavedPolicy, TableInfo
+from qfleet_core.spec import Array
+
+# What the stored networks, transitions, priorities, counters or best score depend on.
+_FIXED = (
+    "seed",
+    "env.",
+    "network.",
+    "actors.envs_per_actor",
+    "actors.chunk_steps",
+    "replay.enabled",
+    "replay.capacity",
+    "replay.shards",
+    "replay.prioritised",
+    "replay.priority_exponent",
+    "learner.gamma",
+    "learner.n_step",
+    "learner.batch_size",
+    "eval.env_kwargs",
+    "eval.epsilon",
+    "eval.max_episode_steps",
+)
+
+
+class Lender(NamedTuple):
+    """The policy that `--from` names."""
+
+    parent: Parent
+    policy: SavedPolicy
+
+
+def saved_config(folder: RunFolder) -> Config | None:
+    """The config of the work that the folder holds, if any. Refuses a folder that is no run."""
+    if not folder.storage.names("leases"):
+        folder.require_empty("leases")  # which a full disk may have left empty
+    holds_work = folder.storage.names("checkpoints") or folder.storage.names("policies")
+    return folder.config() if holds_work else None
+
+
+def preset_of(folder: RunFolder) -> str | None:
+    """What the run began from. Format 1 did not record it."""
+    with suppress(BadInputError):
+        return folder.status().preset
+    return None
+
+
+def settings_for(
+    folder: RunFolder,
+    request: Request,
+    saved: Config | None,
+    began_from: str | None,
+    lender: Lender | None,
+) -> Config:
+    """What the user names, over the run's own settings, a lender's network, or the preset."""
+    if saved:
+        settings = resumed_config(request, saved, began_from)
+        require_fit(folder, saved, settings)
+        return settings
+    if lender:
+        return borrowing_config(request, lender.policy)
+    return resolve(request, preset_under(request))
+
+
+def resumed_config(request: Request, saved: Config, began_from: str | None) -> Config:
+    """What the user names, and otherwise the run's own settings, whatever the defaults are by now.
+
+    To name another preset than the run began from is to name all that it holds.
+    """
+    if began_from and request.preset not in (None, began_from):
+        return resolve(request, preset_under(request))
+    preset = {} if request.preset == "auto" else preset_under(request)
+    own: Tree = {"seed": saved.seed}
+    inert = saved.inert_keys()  # these were never stored, and an override may now wake them
+    for name, section in saved:
+        for key, value in () if name == "seed" else section:
+            if f"{name}.{key}" not in inert:
+                own = merge(
+                    own, {name: {key: dict(value) if isinstance(value, Schedule) else value}}
+                )
+            elif key in preset.get(name, {}):
+                own = merge(own, {name: {key: preset[name][key]}})
+    if not began_from and "id" in preset.get("env", {}):
+        own["env"]["id"] = preset["env"]["id"]  # or any preset would resume any such run
+    return resolve(request, own)
+
+
+def kept_from_preset(request: Request, config: Config) -> list[str]:
+    """The run's own settings that the named preset, or the defaults below it, would not give."""
+    with suppress(BadInputError):
+        if request.preset != "auto":
+            afresh = changes(config, resolve(request, preset_under(request)))
+            return [f"{key}={own}" for key, (own, _) in afresh.items()]
+    return []
+
+
+def borrowing_config(request: Request, lender: SavedPolicy) -> Config:
+    """For `--from`. What the user does not name about the network is as the weights have it."""
+    theirs = lender.info
+    network = theirs.network.model_dump(mode="json")
+    reading = theirs.env.model_dump(include={"frame_stack", "conventions"})
+    base = merge(preset_under(request), {"env": reading})
+    return resolve(request, base | {"network": network})
+
+
+def changes(saved: Config, config: Config) -> dict[str, tuple[object, object]]:
+    """The old and new value of each key that differs and has an effect."""
+    old, new = (dict(leaves(each.model_dump(mode="json"))) for each in (saved, config))
+    inert = tuple(saved.inert_keys().keys() | config.inert_keys().keys())
+    return {
+        key: (old.get(key), new.get(key))
+        for key in {**old, **new}
+        if old.get(key) != new.get(key) and not key.startswith(inert)
+    }
+
+
+def require_fit(folder: RunFolder, saved: Config, config: Config) -> None:
+    misfits = [
+        f"{key}={new} (the run has {old})"
+        for key, (old, new) in changes(saved, config).items()
+        if key.startswith(_FIXED) and key != "env.own_process"
+    ]
+    if misfits:
+        raise BadInputError(
+            f"{folder} cannot be resumed with {', '.join(misfits[:4])}. Use the run's own values, "
+            "or choose another --out; --from starts a new run from this one's weights."
+        )
+
+
+def require_same_spaces(folder: RunFolder, plan: Plan) -> None:
+    """The same settings may name an environment whose code has been edited."""
+    with suppress(DamagedFileError):
+        if (policy := folder.policy("latest")) and policy.info.spec != plan.spec:
+            raise BadInputError(
+                f"{folder} cannot be resumed, because the spaces of {plan.config.env.id} have "
+                "changed since it was trained. Undo that change, or choose another --out."
+            )
+
+
+def require_same_network(plan: Plan, model: Model) -> None:
+    """Or a network whose code has."""
+    tensors = model.learner.tensors.items()
+    online = {name.removeprefix("online."): t for name, t in tensors if name.startswith("online.")}
+    _require_weights_fit(plan, online)
+
+
+def _require_weights_fit(plan: Plan, weights: dict[str, Array]) -> None:
+    if not plan.config.network.is_own:  # then the settings and the spaces decide every shape
+        return
+    import torch
+
+    from qfleet_core.networks import build_network, require_same_shapes
+
+    with torch.random.fork_rng(devices=[]):
+        require_same_shapes(build_network(plan.config.network, plan.spec).state_dict(), weights)
+
+
+def limit_reached(
+    stop: StopConfig, env_steps: int, seconds: float, score: float | None, dollars: float | None
+) -> str | None:
+    if stop.score is not None and score is not None and score >= stop.score:
+        return f"reached stop.score={stop.score:g}"
+    if stop.env_steps is not None and env_steps >= stop.env_steps:
+        return f"reached stop.env_steps={stop.env_steps}"
+    if stop.seconds is not None and seconds >= stop.seconds:
+        return f"reached stop.seconds={stop.seconds:g}"
+    if stop.dollars is not None and dollars is not None and dollars >= stop.dollars:
+        return f"reached stop.dollars={stop.dollars:g}"
+    return None
+
+
+def already_finished(folder: RunFolder, config: Config) -> Status | None:
+    """The run's last status, if it finished and the stop conditions leave nothing to do."""
+    try:
+        status = folder.status()
+    except BadInputError:  # the checkpoints do not depend on it
+        return None
+    reached = limit_reached(
+        config.stop, status.env_steps, status.train_seconds, status.eval_score, status.dollars
+    )
+    return status if status.state == "finished" and reached else None
+
+
+def lender(folder: RunFolder) -> Lender:
+    """Another run's best policy, or its latest if none has been evaluated."""
+    best = folder.policy("best")
+    which: Which = "best" if best else "latest"
+    if (policy := best or folder.policy("latest")) is None:
+        raise BadInputError(f"--from {folder} holds no policy.")
+    if isinstance(policy.info.network, TableInfo):
+        raise BadInputError(f"--from {folder} holds a table, and not a network.")
+    return Lender(Parent.of(folder, which, policy), policy)
+
+
+def borrowed_weights(lender: Lender, plan: Plan) -> Weights:
+    folder, policy = lender.parent.run, lender.policy
+    theirs, ours = policy.info, plan.policy_info()
+    other = plan.config.model_copy(update={"network": theirs.network})
+    for key, (their, our) in changes(other, plan.config).items():
+        raise BadInputError(f"--from {folder} has {key}={their}, but this run has {our}.")
+    if theirs.spec != ours.spec:
+        raise BadInputError(
+            f"--from {folder} takes stacks of shape {theirs.spec.stack_shape} and has "
+            f"{theirs.spec.actions} actions. Its observations or actions differ from this run's "
+            f"({ours.spec.stack_shape} and {ours.spec.actions})."
+        )
+    _require_weights_fit(plan, policy.weights.tensors())
+    return policy.weights

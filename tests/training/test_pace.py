@@ -1,0 +1,80 @@
+import pytest
+
+import qfleet
+from qfleet.fleets.serial import SerialFleet
+from qfleet.runs.folder import RunFolder
+from qfleet.runs.status import Status
+from qfleet.settings.sources import load_config
+from qfleet.training.scaling import AutoScaler, balanced_count
+from qfleet_core.records import Evaluation
+from qfleet_core.seeds import Stream
+
+
+@pytest.mark.parametrize(
+    ("actors", "actors_busy", "learner_busy", "wanted"),
+    [
+        (8, 1.0, 0.1, 16),  # starving, so it doubles and no more
+        (8, 1.0, 0.6, 12),  # 8 × 0.85 / 0.6 = 11.3
+        (8, 1.0, 0.85, 8),
+        (8, 0.8, 1.0, 8),
+        (8, 0.25, 1.0, 3),  # two actors' work, and room to spare
+        (8, 0.0, 1.0, 1),
+        (8, 0.2, 0.2, 8),  # both wait for something else, which no count would mend
+    ],
+)
+def test_the_balanced_count_feeds_the_learner_without_idle_actors(
+    actors, actors_busy, learner_busy, wanted
+):
+    assert balanced_count(actors, actors_busy, learner_busy) == wanted
+
+
+def test_sixteen_actors_keep_the_same_samples_per_insert_as_two():
+    for actors in (2, 16):
+        settings = {"actors.count": actors, "actors.envs_per_actor": 2, "eval.episodes": 1}
+        settings |= {"stop.env_steps": 1400, "stop.score": None, "replay.samples_per_insert": 3.2}
+        status = qfleet.train("worlds:Constant-v0", settings, serial=True, progress=False)
+        assert (status.env_steps, status.samples) == (1400, 3.2 * 400)
+
+
+def test_the_best_policy_is_the_very_one_evaluated_and_a_tie_goes_to_the_newest(monkeypatch):
+    scores, evaluated = iter([1, 7, 3, 7, 2, 2, 2]), []
+
+    def evaluate(fleet, task):
+        evaluated.append(task.weights)
+        score = 5 if task.episodes[0] == Stream.FINAL_EVALUATION else next(scores)
+        fleet._evaluating = iter([Evaluation(task.weights.version, [score], 0, 1, 0)])
+
+    monkeypatch.setattr(SerialFleet, "evaluate", evaluate)
+    settings = {"stop.env_steps": 3000, "eval.every_env_steps": 500}
+    status = qfleet.train("cartpole", settings, out="run", serial=True, progress=False)
+    best = RunFolder("run").policy("best")
+    assert (status.eval_score, status.last_eval_score, best.info.score) == (7, 2, 7)
+    assert best.weights.version == evaluated[3].version != evaluated[1].version
+    for name, tensor in evaluated[3].tensors().items():
+        assert (best.weights.tensors()[name] == tensor).all()
+    assert evaluated[-2].version == status.updates
+    assert (evaluated[-1].version, status.fresh_score) == (best.weights.version, 5)
+
+
+def test_frames_that_stop_compressing_stay_within_the_budget_and_that_is_said():
+    settings = {"replay.capacity": 3000, "replay.memory_gb": 3e-4, "stop.env_steps": 3000}
+    settings |= {"env.id": "watched_worlds:Static-v0", "replay.samples_per_insert": 1}
+    status = qfleet.train("vector", settings, out="run", serial=True, progress=False)
+    assert 250_000 < status.replay_bytes <= 300_000
+    assert status.replay_size + status.evicted_for_memory == 3000 > status.replay_size
+    assert any("memory budget" in notice for notice in status.notices)
+
+
+def test_an_endless_episode_is_capped_and_labelled():
+    settings = {"stop.env_steps": 100, "eval": {"episodes": 3, "max_episode_steps": 40}}
+    status = qfleet.train("worlds:Endless-v0", settings, serial=True, progress=False)
+    assert (status.eval_score, status.last_eval_capped) == (40, 3)
+
+
+def test_auto_waits_for_fresh_readings_after_each_change():
+    scaler, actors = AutoScaler(load_config("cartpole", ["actors.count=auto"])), 16
+    for second in range(12, 20):
+        fields = {"actors": actors, "actors_wanted": actors, "train_seconds": second, "updates": 1}
+        status = Status(run="", env_id="", actors_busy=0.5, learner_busy=1, **fields)
+        actors = scaler.wanted(status, cores=64)
+    assert actors == 10
