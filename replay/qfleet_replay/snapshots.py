@@ -41,8 +41,8 @@ def snapshot(replay: Replay, saved_keys: int) -> Iterator[ReplayFile]:
     return files()
 
 
-def load(replay: Replay, data: bytes) -> None:
-    """Takes one file into a new shard. Segments come in order, and the state last."""
+def load(replay: Replay, data: bytes) -> int:
+    """Takes one file into a new shard, and gives its size. Segments come in order, then state."""
     description, tensors = archive.unpack(data, "A replay file")
     store, keys = replay.store, range(*description["keys"])
     if description["kind"] == "segment":
@@ -56,7 +56,7 @@ def load(replay: Replay, data: bytes) -> None:
         transitions["chunk"] -= first_chunk
         ends, frames = tensors["chunk_ends"].tolist(), tensors["chunks"].tobytes()
         store.append(transitions, [frames[a:b] for a, b in zip([0, *ends], ends, strict=False)])
-        return
+        return len(store.keys)
     if keys:
         store.evict_before(keys.start)
     # A smaller budget than the saved replay had may have evicted more.
@@ -67,6 +67,7 @@ def load(replay: Replay, data: bytes) -> None:
         replay.priorities.set_run(store.keys, tensors["priorities"][dropped:])
     if isinstance(replay.sampler, InOrderSampler):
         replay.sampler.next = keys.stop
+    return len(store.keys)
 
 
 def _segments(first_key: int, transitions: Array, chunks: list[bytes]) -> Iterator[ReplayFile]:

@@ -14,7 +14,7 @@ from ray_head import ROOT, Machine, unshared_ports
 from ruamel.yaml import YAML
 
 import qfleet
-from qfleet.monitoring.prometheus import COUNTERS, GAUGES
+from qfleet.runs.status import METRICS
 from running import ENDLESS
 from servers import PASSWORD, free_port, program, wait_for
 
@@ -152,7 +152,8 @@ def test_prometheus_finds_the_stacks_run_and_every_panel_has_data():
         with urllib.request.urlopen(status.metrics_url) as page:
             lint = subprocess.run([promtool, "check", "metrics"], input=page.read())
         assert lint.returncode == 0
-        unknown = {f"qfleet_{name}" for name in (*COUNTERS, *GAUGES) if "gpu" not in name} - {
+        names = {metric.name or field for field, metric in METRICS.items()}
+        unknown = {f"qfleet_{name}" for name in names if "gpu" not in name} - {
             series["metric"]["__name__"].removesuffix("_total")
             for series in stack.query('{run="demo"}')
         }

@@ -20,8 +20,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from ray.autoscaler._private.util import prepare_config, validate_config
 from ray_head import ROOT
 
-from qfleet.monitoring.prometheus import COUNTERS, GAUGES, MetricsServer
-from qfleet.runs.status import Status
+from qfleet.monitoring.prometheus import MetricsServer
+from qfleet.runs.status import METRICS, Status
 from qfleet.settings.sources import load_config
 from qfleet_core.config_sections import MetricsConfig
 from servers import program
@@ -157,7 +157,7 @@ def test_promtool_passes_the_config_and_a_test_of_every_alert():
 def test_dashboards_alerts_and_docs_name_only_metrics_that_exist(full_page):
     families = list(text_string_to_metric_families(full_page))
     exported = {sample.name for family in families for sample in family.samples}
-    assert len(exported) > len(COUNTERS) + len(GAUGES)
+    assert len(exported) > len(METRICS)
     for file in [*DEPLOY.glob("grafana/dashboards/*.json"), DEPLOY / "prometheus/alerts.yml"]:
         assert set(re.findall(r"qfleet_\w+", file.read_text())) <= exported, file
     page = (ROOT / "docs/monitoring.md").read_text()
@@ -172,9 +172,9 @@ def test_every_metric_passes_promtool_the_gpus_included(full_page):
 @pytest.fixture
 def full_page():
     """`/metrics` for a status in which every number is known."""
-    numbers = dict.fromkeys([*COUNTERS.values(), *GAUGES.values()], 1)
-    times = {"busy_seconds": {"actor": 1}, "waiting_seconds": {"actor": 1}}
-    status = Status(run="r", env_id="e", learner_busy=0.5, actors_busy=0.5, **numbers, **times)
+    numbers = dict.fromkeys(METRICS, 1)
+    by_role = {name: {"actor": 1} for name in ("busy_seconds", "waiting_seconds", "restarts")}
+    status = Status(run="r", env_id="e", **numbers | by_role)
     with closing(MetricsServer(MetricsConfig())) as server:
         server.show(status)
         with urllib.request.urlopen(server.url) as page:

@@ -121,7 +121,7 @@ def test_a_cluster_that_never_answers_is_given_up(monkeypatch):
 def client(monkeypatch):
     """Stands in for Ray's client. test_submitting.py has a real one."""
     made = mock.create_autospec(JobSubmissionClient)
-    monkeypatch.setattr(jobs, "_Client", made)
+    monkeypatch.setattr(jobs, "job_client", made)
     made.return_value.submit_job.return_value = "job-7"
     made.return_value.tail_job_logs = mock.MagicMock()
     return made.return_value

@@ -1,7 +1,6 @@
 """Crowds of actors that no machine here could start, as stand-ins on a clock of the test's own."""
 
 import asyncio
-import sys
 from collections import Counter
 from concurrent.futures import Future
 from dataclasses import replace
@@ -12,6 +11,7 @@ from ray.exceptions import ActorDiedError
 
 from qfleet.capacity.plan import Plan, check_env
 from qfleet.fleets.on_ray import capacity, fleet, roll_call, roster, stalls, transfers
+from qfleet.fleets.on_ray.member import Member
 from qfleet.fleets.on_ray.nodes import Node
 from qfleet.fleets.on_ray.placement import Placement
 from qfleet.fleets.on_ray.replay_shell import Published, ReplayShell
@@ -116,32 +116,22 @@ class Crowd:
         return sum(isinstance(report, Restart) for report in self.reports)
 
 
-def lines_run_by(work):
-    lines, earlier = 0, sys.gettrace()
+def test_a_report_touches_no_other_actor_however_many_there_are(monkeypatch):
+    crowd, touched = Crowd(monkeypatch, 1024), set()
+    handle, (_, _, answer) = crowd.shifts.popitem()
+    answer.set_result(ActorReport(0, [], 0.0, 0.1))
+    crowd.now += 0.01
 
-    def trace(frame, event, _):
-        nonlocal lines
-        lines += event == "line"
-        return trace if frame.f_code.co_filename in (fleet.__file__, roster.__file__) else None
+    def watched(member, name):
+        if vars_of(member, "role") == "actor":
+            touched.add(vars_of(member, "handle"))
+        return vars_of(member, name)
 
-    sys.settrace(trace)
-    try:
-        work()
-    finally:
-        sys.settrace(earlier)
-    return lines
-
-
-def test_a_report_is_no_more_work_among_a_thousand_actors_than_among_eight(monkeypatch):
-    def lines_for_one_report(actors):
-        crowd = Crowd(monkeypatch, actors)
-        crowd.shifts.popitem()[1][2].set_result(ActorReport(0, [], 0.0, 0.1))
-        crowd.now += 0.01
-        lines = lines_run_by(lambda: (crowd.advance(), crowd.advance()))
-        assert len(crowd.shifts) == actors
-        return lines
-
-    assert 0 < lines_for_one_report(1024) == lines_for_one_report(8)
+    vars_of = object.__getattribute__
+    monkeypatch.setattr(Member, "__getattribute__", watched, raising=False)
+    crowd.advance()
+    crowd.advance()
+    assert (touched, len(crowd.shifts)) == ({handle}, 1024)
 
 
 def test_a_large_fleet_is_launched_called_and_heard_a_few_at_a_time(monkeypatch):

@@ -20,6 +20,7 @@ from qfleet.fleets.on_ray.autoscaler import Bundle
 from qfleet.fleets.on_ray.ledger import EXPIRY_SECONDS, Book, Claim
 from qfleet.fleets.on_ray.nodes import Node, live_nodes
 from qfleet.fleets.on_ray.placement import place
+from qfleet.ray_internals import cluster_status
 from qfleet.settings.sources import load_config
 from running import ENDLESS, Trainer, cluster, pids
 from servers import wait_for
@@ -39,7 +40,7 @@ def joined():
 
 
 def requested_cpus():
-    constraints = autoscaler._status().cluster_resource_state.cluster_resource_constraints
+    constraints = cluster_status().cluster_resource_state.cluster_resource_constraints
     requests = [each for constraint in constraints for each in constraint.resource_requests]
     legacy = json.loads(_internal_kv_get(AUTOSCALER_RESOURCE_REQUEST_CHANNEL) or "[]")
     return sum(each.count for each in requests) + len(legacy)

@@ -232,7 +232,7 @@ def test_a_learner_that_keeps_dying_before_any_checkpoint_ends_the_run():
 def test_lent_objects_do_not_pile_up_in_their_owner():
     import ray
 
-    from qfleet.fleets.on_ray.lending import Lender
+    from qfleet.ray_internals import Lender
 
     @ray.remote(num_cpus=0)
     class Owner:

@@ -74,4 +74,4 @@ def test_the_history_imports_nothing_heavy():
     code = "import sys, qfleet.monitoring.history; print(*sys.modules)"
     imported = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "qfleet.monitoring.tensorboard" in imported
-    assert not imported & {"torch", "ray", "gymnasium", "scipy", "google.protobuf"}
+    assert not imported & {"torch", "ray", "gymnasium", "scipy", "tensorflow", "boto3"}

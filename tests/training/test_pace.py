@@ -3,9 +3,9 @@ import pytest
 import qfleet
 from qfleet.fleets.serial import SerialFleet
 from qfleet.runs.folder import RunFolder
-from qfleet.runs.status import Status
+from qfleet.runs.status import Status, balanced_count
 from qfleet.settings.sources import load_config
-from qfleet.training.scaling import AutoScaler, balanced_count
+from qfleet.training.scaling import AutoScaler
 from qfleet_core.records import Evaluation
 from qfleet_core.seeds import Stream
 

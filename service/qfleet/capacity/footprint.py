@@ -6,7 +6,7 @@ Each figure counts the copies that the code keeps. benchmarks/memory_forecast.py
 import math
 from dataclasses import dataclass, field
 
-from qfleet.runs.status import Role
+from qfleet.runs.roles import Role
 from qfleet_core.config import Config
 from qfleet_core.sizing import NetworkSize, cache_slots
 from qfleet_core.spec import Spec

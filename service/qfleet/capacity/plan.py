@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from qfleet.capacity import machine, memory
 from qfleet.capacity.footprint import Footprint, Sizes
 from qfleet.capacity.survey import survey
-from qfleet.runs.status import Role
+from qfleet.runs.roles import Role
 from qfleet.user_code import trust
 from qfleet_actors.envs import open_env, staying_put
 from qfleet_actors.probe import Probe, find_spec, probe
@@ -75,6 +75,12 @@ class Plan:
                 "working folder or are slow."
             ]
         return []
+
+    def learner_threads(self, idle_cores: float) -> int:
+        """The cores that the other roles leave it. An MLP is fastest on one."""
+        if self.config.learner.threads or self.config.network.kind == "mlp":
+            return self.config.learner.threads or 1
+        return max(1, round(idle_cores + 0.1))
 
     def sealed(self) -> "Plan":
         """With the user's local code as it is now, signed."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import secrets
 import shlex
 import signal
@@ -12,14 +11,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import Any
-from unittest import mock
 from urllib.parse import urlsplit
 
+from qfleet.ray_internals import job_client
 from qfleet.runs.storage import transfer_seconds
 from qfleet.settings import presets
 from qfleet.settings.sources import load_config
 from qfleet_core.errors import BadInputError, TrainingError
+from qfleet_core.patching import environment
 
 try:
     import aiohttp
@@ -45,12 +44,8 @@ class TokenRefusedError(BadInputError):
     """The cluster answers, but not to this token."""
 
 
-class _Client(JobSubmissionClient):
-    """Ray's own client waits for ever for an answer."""
-
-    def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:
-        seconds = _ANSWER_SECONDS + transfer_seconds(len(options.get("data") or b""))
-        return super()._do_request(method, endpoint, **{"timeout": seconds, **options})
+def _seconds_for(sent_bytes: int) -> float:
+    return _ANSWER_SECONDS + transfer_seconds(sent_bytes)
 
 
 @dataclass(frozen=True)
@@ -102,8 +97,8 @@ class JobServer:
         logging.getLogger("ray.dashboard").setLevel(logging.ERROR)
         # Ray would let these two win over the address that was asked for.
         unset = {"RAY_ADDRESS": "", "RAY_API_SERVER_ADDRESS": ""}
-        with self._explained(), mock.patch.dict(os.environ, unset):
-            self._client = _Client(address)
+        with self._explained(), environment(unset):
+            self._client: JobSubmissionClient = job_client(address, _seconds_for)
         self.has_a_job()  # a wrong token is said now
 
     def has_a_job(self) -> bool:

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
-from qfleet.runs.checkpoints import Manifest
-from qfleet.runs.status import Process, Role
+from qfleet.runs.checkpoints import Manifest, Progress
+from qfleet.runs.roles import Role
+from qfleet.runs.status import Process
 from qfleet_core.errors import TrainingError
 from qfleet_core.records import (
     ActorReport,
@@ -34,6 +35,11 @@ class Origin(NamedTuple):
     manifest: Manifest | None = None
     weights: Weights | None = None
     """Another run's, for when there is no checkpoint."""
+
+    @property
+    def gate(self) -> GateReport:
+        progress = self.manifest.progress if self.manifest else Progress()
+        return GateReport(progress.env_steps, 0, progress.sampler_state)
 
 
 class Restart(NamedTuple):

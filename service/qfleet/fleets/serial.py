@@ -9,18 +9,20 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from qfleet.capacity.plan import Plan
+from qfleet.fleets import shared
 from qfleet.fleets.protocol import Origin, Report, Snapshot, Task
 from qfleet.runs.checkpoints import Checkpoints
 from qfleet.runs.env_output import Echo, OutputLog
-from qfleet.runs.status import Process, Role
+from qfleet.runs.roles import Role
+from qfleet.runs.status import Process
 from qfleet_actors.actor import Actor
 from qfleet_actors.evaluator import Evaluator
 from qfleet_core.errors import BadInputError
 from qfleet_core.records import Draw, Evaluation, Priorities, Weights
 from qfleet_learner.learner import Learner
-from qfleet_replay import snapshots
 from qfleet_replay.gate import Gate
 from qfleet_replay.replay import Replay
+from qfleet_replay.snapshots import load, snapshot
 
 _SLICE_SECONDS = 0.2
 
@@ -39,25 +41,20 @@ class SerialFleet:
         config, spec = plan.config, plan.spec
         self._seed, self.cores = config.seed, plan.cores
         self._caller_threads = torch.get_num_threads()
-        auto_threads = 1 if config.network.kind == "mlp" else plan.cores
-        torch.set_num_threads(config.learner.threads or auto_threads)
+        torch.set_num_threads(plan.learner_threads(plan.cores))
         self.gate, self.learner = Gate(config), Learner(config, spec)
         self.shards = [Replay(config, plan.replay_budget_bytes, i) for i in range(config.shards)]
-        if manifest := origin.manifest:
-            self.learner.restore(checkpoints.model(manifest).learner)
-            for index, data in checkpoints.replay_files(manifest):
-                snapshots.load(self.shards[index], data)
-            stored = sum(len(shard.store.keys) for shard in self.shards)
-            self.gate.resume(manifest.progress.env_steps, stored, manifest.progress.sampler_state)
-        elif origin.weights:
-            self.learner.adopt(origin.weights)
+        manifest = origin.manifest
+        shared.begin(self.learner, shared.saved_learner(checkpoints, manifest) or origin.weights)
+        stored = shared.refill(checkpoints, manifest, lambda i, f: load(self.shards[i], f))
+        self.gate.resume(origin.gate.env_steps, stored, origin.gate.sampler_state)
         indices = range(config.actors.first_count)
         self._echo, self._alone = Echo(output), spec.habits.alone
         with self._echo.on():
             self.actors = [Actor(config, spec, index, (origin.epoch,)) for index in indices]
         self._evaluator = Evaluator(plan.policy_info(), device=config.actors.device)
         self._publish(self.learner.weights())
-        self._training: Iterator[bool] = self._turns()
+        self._training = self._turns()
         self._evaluating: Iterator[Evaluation | None] | None = None
         self._batch_size = config.learner.batch_size
         self._halted = False
@@ -98,7 +95,7 @@ class SerialFleet:
         state = self.learner.state()
         if saved_keys is None:
             return Snapshot(lambda: state)
-        replay = self.gate.report(), list(map(snapshots.snapshot, self.shards, saved_keys))
+        replay = self.gate.report(), list(map(snapshot, self.shards, saved_keys))
         return Snapshot(lambda: state, lambda: replay)
 
     def halt(self) -> list[Report]:
@@ -123,7 +120,7 @@ class SerialFleet:
         while self.actors:
             self.actors.pop().close()
 
-    def _turns(self) -> Iterator[bool]:
+    def _turns(self) -> Iterator[bool | None]:
         """Yields after each small piece of work: True when that ends an actor's turn."""
         gate, learner, shards = self.gate, self.learner, itertools.cycle(self.shards)
         loaded: dict[Actor, Weights] = {}
@@ -141,12 +138,8 @@ class SerialFleet:
             while gate.may_draw:
                 requests = gate.grant([shard.mass for shard in self.shards], learner.feed.state)
                 parts = [self.shards[index].draw(request) for index, request in requests.items()]
-                for result in learner.train(Draw(gate.env_steps, parts)):
-                    if isinstance(result, Weights):
-                        self._publish(result)
-                    elif isinstance(result, Priorities):
-                        self.shards[result.shard].update_priorities(result)
-                    yield False
+                draw = Draw(gate.env_steps, parts)
+                yield from shared.training(learner, draw, self._publish, self._reprioritise)
             self._end_turn()
             yield True
 
@@ -158,6 +151,9 @@ class SerialFleet:
     def _publish(self, weights: Weights) -> None:
         self._weights = weights
         self.gate.weights_version = weights.version
+
+    def _reprioritise(self, priorities: Priorities) -> None:
+        self.shards[priorities.shard].update_priorities(priorities)
 
     def _reports(self) -> list[Report]:
         roles: list[Gate | Learner | Replay | Actor] = [self.gate, self.learner]

@@ -16,7 +16,7 @@ class History:
         self._rows: list[str] = []
         self._files = self._written = 0
         self._last: Status | None = None
-        self._events: list[bytes] = []
+        self._events: list[tensorboard.Event] = []
         self._event_files = 0
         self._events_due_seconds = 0.0
 

@@ -2,6 +2,7 @@
 
 import ipaddress
 import socket
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 
@@ -10,50 +11,10 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from qfleet.runs.status import Bottleneck, Role, State, Status, advised_actors
+from qfleet.runs.roles import ROLES, Role
+from qfleet.runs.status import METRICS, Bottleneck, Count, State, Status, advised_actors
 from qfleet_core.config_sections import MetricsConfig
 from qfleet_core.errors import BadInputError
-
-# Fields of `Status`, by the name of their metric.
-COUNTERS = {
-    "env_steps": "env_steps",
-    "frames": "frames",
-    "updates": "updates",
-    "samples": "samples",
-    "episodes": "episodes",
-    "evaluations": "evaluations",
-    "train_seconds": "train_seconds",
-    "cost_dollars": "dollars",
-    "replay_memory_evictions": "evicted_for_memory",
-    "replay_stale_priorities": "stale_priorities",
-}
-GAUGES = {
-    "progress_ratio": "progress",
-    "env_steps_per_second": "env_steps_per_second",
-    "samples_per_second": "samples_per_second",
-    "train_score": "train_score",
-    "eval_best_score": "eval_score",
-    "eval_last_score": "last_eval_score",
-    "loss": "loss",
-    "q_mean": "q_mean",
-    "td_error": "td_error",
-    "gradient_norm": "gradient_norm",
-    "exploration": "exploration",
-    "samples_per_insert": "samples_per_insert",
-    "weight_lag_updates": "weight_lag_updates",
-    "actors": "actors",
-    "actors_silent": "actors_silent",
-    "actors_wanted": "actors_wanted",
-    "checkpoint_age_seconds": "checkpoint_age_seconds",
-    "replay_transitions": "replay_size",
-    "replay_bytes": "replay_bytes",
-    "replay_budget_bytes": "replay_budget_bytes",
-    "learner_cache_bytes": "cache_bytes",
-    "replay_age_seconds": "replay_age_seconds",
-    "gpu_busy_ratio": "gpu_busy",
-    "gpu_memory_used_bytes": "gpu_used_bytes",
-    "gpu_memory_limit_bytes": "gpu_total_bytes",
-}
 
 
 def reachable_host(host: str) -> str:
@@ -91,22 +52,25 @@ def _help(field: str) -> str:
 def _families(s: Status) -> Iterator[Metric]:
     """Labels take a fixed few values, so no number of actors or restarts adds a series."""
     counter, gauge = CounterMetricFamily, GaugeMetricFamily
-    for kind, names in ((counter, COUNTERS), (gauge, GAUGES)):
-        for name, field in names.items():
-            if (value := getattr(s, field)) is not None:
-                yield kind(f"qfleet_{name}", _help(field), value)
+    by_role: dict[str, dict[Role, float]] = defaultdict(dict)
+    for field, metric in METRICS.items():
+        name, value = metric.name or field, getattr(s, field)
+        kind = counter if isinstance(metric, Count) else gauge
+        if metric.role:
+            by_role[name][metric.role] = value
+        elif isinstance(value, dict):
+            every = dict.fromkeys(ROLES if field == "restarts" else (), 0) | value
+            yield _labelled(kind, name, _help(field), "role", every)
+        elif value is not None:
+            yield kind(f"qfleet_{name}", _help(field), value)
+    for name, values in by_role.items():
+        yield _labelled(gauge, name, "Over the last ten seconds.", "role", values)
     if (advised := advised_actors(s)) is not None:
         yield gauge("qfleet_actors_advised", "Actors that would just feed the learner.", advised)
     states = {state: state == s.state for state in get_args(State)}
     yield _labelled(gauge, "state", "1 for the run's state.", "state", states)
     limits = {role.removesuffix("s"): role == s.bottleneck for role in get_args(Bottleneck)}
     yield _labelled(gauge, "bottleneck", "1 for the role that limits the run.", "role", limits)
-    shares = {"actor": s.actors_busy, "learner": s.learner_busy, "replay": s.replay_busy}
-    yield _labelled(gauge, "busy_ratio", "The busy share of the last ten seconds.", "role", shares)
-    restarts = dict.fromkeys(get_args(Role), 0) | s.restarts
-    yield _labelled(counter, "restarts", _help("restarts"), "role", restarts)
-    for field in ("busy_seconds", "waiting_seconds"):
-        yield _labelled(counter, field, _help(field), "role", getattr(s, field))
 
 
 class MetricsServer(Collector):

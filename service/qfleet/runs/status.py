@@ -2,22 +2,39 @@
 
 import math
 import time
-from typing import Literal
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, computed_field
 
+from qfleet.runs.roles import Role
 from qfleet.runs.trainer_id import TrainerId
 
 State = Literal["starting", "running", "finished", "stopped", "failed", "lost"]
-Role = Literal["actor", "replay", "learner", "evaluator"]
 Bottleneck = Literal["actors", "learner", "replay"]
 
-_FULL = 0.85
+FULL = 0.85
 """A role this busy has nothing to spare, since some of its time goes on messages."""
 _SATURATED = 0.5
 _IDLE = 0.1
 _MOST_GROWTH = 4
 _LOST_AFTER_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """Marks a field of `Status` as a metric. The history has every field, marked or not."""
+
+    name: str | None = None
+    """In Prometheus, after `qfleet_`. By default the field's own."""
+    chart: str | None = None
+    """Its tag in TensorBoard, if it has one."""
+    role: Role | None = None
+    """Its label, where several fields share a name."""
+
+
+class Count(Gauge):
+    """One that only rises."""
 
 
 class Process(BaseModel, frozen=True):
@@ -40,59 +57,59 @@ class Status(BaseModel, frozen=True, use_attribute_docstrings=True):
     """The environment."""
     preset: str | None = None
     """The preset that the run began from: its name, `auto`, or `none`."""
-    env_steps: int = 0
+    env_steps: Annotated[int, Count()] = 0
     """Agent decisions that have reached the replay."""
-    frames: int = 0
+    frames: Annotated[int, Count()] = 0
     """Env steps times the frames in each: for Atari as the emulator counts, and otherwise one."""
-    updates: int = 0
+    updates: Annotated[int, Count()] = 0
     """Gradient steps."""
-    samples: int = 0
+    samples: Annotated[int, Count()] = 0
     """Transitions trained on, repeats included."""
-    episodes: int = 0
+    episodes: Annotated[int, Count()] = 0
     """Training episodes completed."""
-    train_seconds: float = 0.0
+    train_seconds: Annotated[float, Count()] = 0.0
     """Wall time after start-up, evaluation included, less any in which the trainer slept."""
-    dollars: float | None = None
+    dollars: Annotated[float | None, Count("cost_dollars")] = None
     """The cost so far, start-up included, if the config gives a price."""
-    progress: float | None = None
+    progress: Annotated[float | None, Gauge("progress_ratio")] = None
     """The share done of the nearest of `stop.env_steps`, `stop.seconds` and `stop.dollars`."""
     restored_updates: int | None = None
     """The update count of the last checkpoint restored."""
-    env_steps_per_second: float = 0.0
+    env_steps_per_second: Annotated[float, Gauge(chart="speed/env_steps_per_second")] = 0.0
     """Over the last ten seconds."""
-    samples_per_second: float = 0.0
+    samples_per_second: Annotated[float, Gauge(chart="speed/samples_per_second")] = 0.0
     """Over the last ten seconds."""
-    samples_per_insert: float | None = None
+    samples_per_insert: Annotated[float | None, Gauge()] = None
     """Samples for each transition after warm-up, as measured."""
-    train_score: float | None = None
+    train_score: Annotated[float | None, Gauge(chart="score/training")] = None
     """The mean true score of the last 100 training episodes, exploration included."""
-    eval_score: float | None = None
+    eval_score: Annotated[float | None, Gauge("eval_best_score", "score/best")] = None
     """The best policy's mean score on the episodes by which policies are compared."""
     fresh_score: float | None = None
     """The best policy's mean score on fresh episodes, played as the run ends. Report this one."""
-    last_eval_score: float | None = None
+    last_eval_score: Annotated[float | None, Gauge("eval_last_score", "score/evaluation")] = None
     """The mean score of the latest evaluation."""
     last_eval_capped: int = 0
     """Episodes of the latest evaluation that a step limit cut off, ours or the environment's."""
-    evaluations: int = 0
+    evaluations: Annotated[int, Count()] = 0
     """Evaluations completed."""
-    loss: float | None = None
+    loss: Annotated[float | None, Gauge(chart="learning/loss")] = None
     """The mean loss of recent updates."""
-    q_mean: float | None = None
+    q_mean: Annotated[float | None, Gauge(chart="learning/q_mean")] = None
     """The mean Q-value of recently trained actions."""
-    td_error: float | None = None
+    td_error: Annotated[float | None, Gauge(chart="learning/td_error")] = None
     """The mean absolute TD error of recent updates."""
-    gradient_norm: float | None = None
+    gradient_norm: Annotated[float | None, Gauge(chart="learning/gradient_norm")] = None
     """The mean gradient norm of recent updates, before clipping."""
-    exploration: float | None = None
+    exploration: Annotated[float | None, Gauge(chart="learning/exploration")] = None
     """The mean ε over all environments, or the Boltzmann temperature."""
-    weight_lag_updates: int = 0
+    weight_lag_updates: Annotated[int, Gauge()] = 0
     """Updates between the newest weights and those behind the latest experience."""
-    actors: int = 0
+    actors: Annotated[int, Gauge(chart="speed/actors")] = 0
     """Live actors that answer."""
-    actors_silent: int = 0
+    actors_silent: Annotated[int, Gauge()] = 0
     """Actors whose answers are over five seconds late."""
-    actors_wanted: int = 0
+    actors_wanted: Annotated[int, Gauge()] = 0
     """Actors asked for."""
     missing: str | None = None
     """What the cluster lacks, while roles wait for room."""
@@ -100,41 +117,41 @@ class Status(BaseModel, frozen=True, use_attribute_docstrings=True):
     """What the run waits for, once it has made no progress for five seconds."""
     recovering: bool = False
     """Training waits while the learner or the replay is restored."""
-    restarts: dict[Role, int] = {}
+    restarts: Annotated[dict[Role, int], Count()] = {}
     """How many times each role has been replaced."""
-    checkpoint_age_seconds: float | None = None
+    checkpoint_age_seconds: Annotated[float | None, Gauge()] = None
     """The age of the newest checkpoint that this trainer has written."""
-    replay_size: int = 0
+    replay_size: Annotated[int, Gauge("replay_transitions", "replay/transitions")] = 0
     """Transitions in the replay."""
-    replay_bytes: int = 0
+    replay_bytes: Annotated[int, Gauge(chart="replay/bytes")] = 0
     """Memory that the replay takes."""
-    replay_budget_bytes: int = 0
+    replay_budget_bytes: Annotated[int, Gauge()] = 0
     """Memory that the replay may take."""
-    replay_age_seconds: float = 0.0
+    replay_age_seconds: Annotated[float, Gauge()] = 0.0
     """Since the oldest transition in the replay was stored or restored."""
-    cache_bytes: int = 0
+    cache_bytes: Annotated[int, Gauge("learner_cache_bytes")] = 0
     """Decoded frames on the learner's device."""
-    evicted_for_memory: int = 0
+    evicted_for_memory: Annotated[int, Count("replay_memory_evictions")] = 0
     """Transitions evicted early because the replay's memory budget was reached."""
-    stale_priorities: int = 0
+    stale_priorities: Annotated[int, Count("replay_stale_priorities")] = 0
     """Priority updates dropped because their transitions had been evicted."""
-    learner_busy: float = 0.0
+    learner_busy: Annotated[float, Gauge("busy_ratio", "speed/learner_busy", role="learner")] = 0.0
     """The share of the last ten seconds in which the learner worked."""
-    actors_busy: float = 0.0
+    actors_busy: Annotated[float, Gauge("busy_ratio", "speed/actors_busy", role="actor")] = 0.0
     """The share of the last ten seconds in which the average actor worked."""
-    replay_busy: float = 0.0
+    replay_busy: Annotated[float, Gauge("busy_ratio", "speed/replay_busy", role="replay")] = 0.0
     """The share of the last ten seconds in which the busiest replay shard worked."""
-    busy_seconds: dict[Role, float] = {}
+    busy_seconds: Annotated[dict[Role, float], Count()] = {}
     """How long each role's average process has worked under this trainer."""
-    waiting_seconds: dict[Role, float] = {}
+    waiting_seconds: Annotated[dict[Role, float], Count()] = {}
     """How long the average actor, the average shard and the learner have waited under it."""
     bottleneck: Bottleneck | None = None
     """The role that the others wait for: `actors`, `learner` or `replay`."""
-    gpu_busy: float | None = None
+    gpu_busy: Annotated[float | None, Gauge("gpu_busy_ratio")] = None
     """The share of time in which the learner's GPU ran any kernel."""
-    gpu_used_bytes: int | None = None
+    gpu_used_bytes: Annotated[int | None, Gauge("gpu_memory_used_bytes")] = None
     """Memory in use on the learner's GPU, by any process."""
-    gpu_total_bytes: int | None = None
+    gpu_total_bytes: Annotated[int | None, Gauge("gpu_memory_limit_bytes")] = None
     """The memory of the learner's GPU."""
     device: str | None = None
     """The learner's device."""
@@ -185,6 +202,14 @@ class Status(BaseModel, frozen=True, use_attribute_docstrings=True):
         )
 
 
+METRICS = {
+    name: metric
+    for name, field in Status.model_fields.items()
+    for metric in field.metadata
+    if isinstance(metric, Gauge)
+}
+
+
 def busiest(actors: float, learner: float, replay: float) -> Bottleneck:
     """The rate limiter makes the others wait for the slowest role, so that is the busiest."""
     # Even an idle replay answers reports. With no other work, experience is what is missing.
@@ -193,20 +218,23 @@ def busiest(actors: float, learner: float, replay: float) -> Bottleneck:
     return max(shares, key=shares.__getitem__)
 
 
-def advised_actors(status: Status) -> int | None:
-    """The count at which the actors would just keep up with the learner and the replay."""
-    others = max(status.learner_busy, status.replay_busy)
-    if not (status.actors and status.learner_busy and status.actors_busy):
+def balanced_count(
+    actors: int, actors_busy: float, others_busy: float, most_growth: float = 2
+) -> int:
+    """The actors that keep the busiest other role fed, and that are not idle themselves."""
+    others_busy = max(others_busy, 1e-9)
+    if actors_busy > others_busy:
+        return math.ceil(actors * min(most_growth, max(1, FULL / others_busy)))
+    return max(1, math.ceil(actors * min(1, actors_busy / others_busy / FULL)))
+
+
+def advised_actors(s: Status) -> int | None:
+    if not (s.actors and s.learner_busy and s.actors_busy):
         return None
-    if status.bottleneck == "actors":
-        growth = min(_MOST_GROWTH, max(1, _FULL / others))
-    else:
-        growth = min(1, status.actors_busy / others / _FULL)
-    return math.ceil(status.actors * growth)
+    return balanced_count(s.actors, s.actors_busy, max(s.learner_busy, s.replay_busy), _MOST_GROWTH)
 
 
-def advice(status: Status) -> str | None:
-    s = status
+def advice(s: Status) -> str | None:
     if s.state != "running" or s.recovering or s.waiting_for or s.bottleneck is None:
         return None
     if s.trainer and {process.pid for process in s.processes} == {s.trainer.pid}:

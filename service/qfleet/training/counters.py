@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from qfleet.fleets.protocol import Report, Restart, Restored
 from qfleet.runs.checkpoints import Progress
-from qfleet.runs.status import Role, busiest
+from qfleet.runs.roles import Role
+from qfleet.runs.status import busiest
 from qfleet_core import clock
 from qfleet_core.config import Config
 from qfleet_core.records import ActorReport, Evaluation, GateReport, LearnerReport, ReplayReport

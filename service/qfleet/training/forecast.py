@@ -1,10 +1,11 @@
 """From measured speeds to a run's bottleneck, time and cost."""
 
-import math
 from typing import Literal
 
 from pydantic import BaseModel
 
+from qfleet.runs.status import balanced_count
+from qfleet.training.scaling import most_actors
 from qfleet_core.config import Config
 
 
@@ -33,10 +34,10 @@ class Forecast(BaseModel, frozen=True):
 def forecast(config: Config, speeds: Speeds, cores: int) -> Forecast:
     one_actor = speeds.actor_env_steps_per_second
     learner = speeds.learner_samples_per_second / config.samples_per_insert
-    suggested = min(math.ceil(learner / one_actor), config.most_actors)
+    suggested = balanced_count(1, 1.0, one_actor / learner, most_growth=config.most_actors)
     actors, threads = config.actors.first_count, config.actors.threads
     if config.actors.count == "auto":
-        actors = max(actors, min(suggested, config.actors.max_count or (cores - 1) // threads))
+        actors = max(actors, min(suggested, most_actors(config, cores)))
     core_seconds_a_step = threads / one_actor + min(speeds.learner_threads, cores) / learner
     limits: dict[Literal["actors", "learner", "cores"], float] = {
         "learner": learner,

@@ -4,7 +4,6 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import closing
-from unittest import mock
 
 import torch
 from pydantic import BaseModel
@@ -19,6 +18,7 @@ from qfleet_actors.actor import Actor
 from qfleet_core.config_sections import StopConfig
 from qfleet_core.config_text import Overrides
 from qfleet_core.errors import BadInputError
+from qfleet_core.patching import replaced
 from qfleet_core.records import Draw, Packet
 from qfleet_core.seeds import keeping_globals
 from qfleet_core.spec import Spec
@@ -56,7 +56,7 @@ def check(config: Source, overrides: Overrides = (), *, seconds: float = 2.0) ->
     """
     if not 0 < seconds <= 600:
         raise BadInputError(f"seconds={seconds} should be above 0, and at most 600.")
-    with mock.patch.object(sys, "dont_write_bytecode", True):
+    with replaced(sys, dont_write_bytecode=True):
         settings, free_bytes = load_config(config, overrides), machine.free_memory_bytes()
         found = check_env(settings)
         plan = plan_local(settings, found, serial=False)
@@ -112,8 +112,7 @@ def _measure(plan: Plan, seconds: float) -> Speeds:
     for packet in packets:
         replay.insert(packet, gate.admit(len(packet.transitions), 0))
 
-    idle_cores = max(1, plan.cores - config.actors.first_count * config.actors.threads)
-    threads = config.learner.threads or (1 if config.network.kind == "mlp" else idle_cores)
+    threads = plan.learner_threads(plan.cores - config.actors.first_count * config.actors.threads)
     learner.step.use_threads(threads)
 
     def learn() -> int:

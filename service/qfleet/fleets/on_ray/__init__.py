@@ -1,1 +1,1 @@
-"""The roles as Ray actors. Nothing outside this package imports Ray."""
+"""The roles as Ray actors."""

@@ -1,11 +1,11 @@
 """Asking Ray's autoscaler for machines, and reading its verdict."""
 
 import time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ray.autoscaler.sdk import request_resources
-from ray.core.generated import autoscaler_pb2
-from ray.experimental.internal_kv import internal_kv_get_gcs_client
+
+from qfleet.ray_internals import cluster_status
 
 _VERDICT_SECONDS = 15.0
 """The autoscaler looks at the requests every five seconds."""
@@ -18,15 +18,10 @@ class Bundle(NamedTuple):
     selector: dict[str, str]
 
 
-def _status() -> Any:
-    # What `ray status` reads. Ray's parser for it drops the infeasible requests.
-    reply = internal_kv_get_gcs_client().get_cluster_status()
-    return autoscaler_pb2.GetClusterStatusReply.FromString(reply)  # type: ignore[attr-defined]
-
-
 def present() -> bool:
     """An autoscaler can add machines. Only then do nodes have a type."""
-    return any(node.ray_node_type_name for node in _status().cluster_resource_state.node_states)
+    nodes = cluster_status().cluster_resource_state.node_states
+    return any(node.ray_node_type_name for node in nodes)
 
 
 def request(bundles: list[Bundle]) -> None:
@@ -39,14 +34,14 @@ def request(bundles: list[Bundle]) -> None:
 
 def refuses() -> bool:
     """The request that the autoscaler last looked at is beyond its limits."""
-    return bool(_status().autoscaling_state.infeasible_cluster_resource_constraints)
+    return bool(cluster_status().autoscaling_state.infeasible_cluster_resource_constraints)
 
 
 def would_refuse() -> bool:
     """Waits for the verdict on the request as it now stands. Silence is no refusal."""
-    asked = _status().cluster_resource_state.cluster_resource_state_version
+    asked = cluster_status().cluster_resource_state.cluster_resource_state_version
     deadline = time.monotonic() + _VERDICT_SECONDS
-    while _status().autoscaling_state.last_seen_cluster_resource_state_version <= asked:
+    while cluster_status().autoscaling_state.last_seen_cluster_resource_state_version <= asked:
         if time.monotonic() > deadline:
             return False
         time.sleep(0.2)

@@ -13,7 +13,7 @@ from qfleet.fleets.on_ray.member import Member
 from qfleet.fleets.on_ray.nodes import Node, in_words, live_nodes, total
 from qfleet.fleets.on_ray.placement import Placement
 from qfleet.fleets.on_ray.roster import Roster
-from qfleet.runs.status import Role
+from qfleet.runs.roles import KEEPERS, PLAYERS, Role
 from qfleet_core import clock
 from qfleet_core.errors import BadInputError
 
@@ -145,9 +145,9 @@ class Capacity:
         late = [member for member in unplaced if now - member.born_at > _START_SECONDS]
         # Its room may have been taken by something that does not ask the ledger.
         crowded_out = home and any(
-            now - member.born_at > self._patience_seconds and not home.fits(placement.needs(role))
-            for member in late
-            if (role := member.role) in ("learner", "replay")
+            now - m.born_at > self._patience_seconds and not home.fits(placement.needs(m.role))
+            for m in late
+            if m.role in KEEPERS
         )
         if crowded_out or not home:
             self._patience_seconds *= 1 + bool(crowded_out)  # or the process was only slow
@@ -162,7 +162,7 @@ class Capacity:
         if unplaced and (shortfall := placement.shortfall(self.wanted, nodes)):
             return shortfall
         for role, count in Counter(member.role for member in late).items():
-            if role in ("actor", "evaluator") and not placement.hosts(role, nodes):
+            if role in PLAYERS and not placement.hosts(role, nodes):
                 needs = in_words(placement.needs(role))
                 return f"{count} {role}(s) wait for {needs} each, which no node has free."
         slow = sum(now - member.born_at > _SLOW_START_SECONDS for member in late)
@@ -178,13 +178,10 @@ class Capacity:
             roster.dismiss(actor)
 
     def learner_threads(self, learner: Member, roster: Roster) -> int:
-        """The cores of its node that the other roles leave idle. An MLP is fastest on one."""
-        config = self._plan.config
-        if config.learner.threads or config.network.kind == "mlp" or not learner.where:
-            return config.learner.threads or 1
+        assert learner.where
         taken = sum(
-            member.busy_share * (config.actors.threads if member.role == "actor" else 1)
+            member.busy_share * (self._plan.config.actors.threads if member.role == "actor" else 1)
             for member in roster.members.values()
             if member.where and member.where.node_id == learner.where.node_id
         )
-        return max(1, round(learner.where.cores - taken + 0.1))
+        return self._plan.learner_threads(learner.where.cores - taken)

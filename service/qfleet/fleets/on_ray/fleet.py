@@ -2,15 +2,14 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any
 
 from qfleet.capacity.plan import Plan
 from qfleet.fleets.on_ray import transfers
 from qfleet.fleets.on_ray.capacity import Capacity
 from qfleet.fleets.on_ray.member import Member
-from qfleet.fleets.on_ray.replay_shell import Published, ReplayShell
+from qfleet.fleets.on_ray.recovery import Recovery
+from qfleet.fleets.on_ray.replay_shell import ReplayShell
 from qfleet.fleets.on_ray.roster import Failure, Roster
 from qfleet.fleets.on_ray.sentry import Sentry
 from qfleet.fleets.on_ray.shells import (
@@ -22,14 +21,15 @@ from qfleet.fleets.on_ray.shells import (
 )
 from qfleet.fleets.on_ray.stalls import Stalls
 from qfleet.fleets.on_ray.user_code import UserCode
-from qfleet.fleets.protocol import Origin, Report, Restart, Restored, RoleLostError, Snapshot, Task
+from qfleet.fleets.protocol import Origin, Report, RoleLostError, Snapshot, Task
 from qfleet.fleets.saver import Saver
-from qfleet.runs.checkpoints import Checkpoints, Manifest
+from qfleet.ray_internals import PING
 from qfleet.runs.env_output import OutputLog
+from qfleet.runs.roles import PLAYERS
 from qfleet.runs.status import Process
 from qfleet_core import clock
 from qfleet_core.errors import TrainingError
-from qfleet_core.records import ActorReport, Evaluation, GateReport, LearnerState, Weights
+from qfleet_core.records import ActorReport, Evaluation, LearnerState, Weights
 
 _SHIFT_SECONDS = 0.25
 _MOST_REPORTS_PER_SECOND = 200
@@ -63,28 +63,16 @@ class RayFleet:
         output: OutputLog,
     ) -> None:
         self._plan, self._config, self._origin = plan, plan.config, origin
-        self._saver, self._say = saver, say
         self._capacity, self._sentry, self._ray_is_gone = capacity, sentry, False
         self._roster = Roster(plan.config.supervision, output, capacity.placement.private)
         self._stalls = Stalls(self._roster, plan.config.supervision)
         self._code = UserCode.of(plan)
         self._lives = itertools.count()
-        progress = origin.manifest and origin.manifest.progress
-        self._gate = GateReport(0, 0, None)
-        if progress:
-            self._gate = GateReport(progress.env_steps, 0, progress.sampler_state)
-
-        self._shards: list[Any] = []
-        """Empty until the replay is open."""
-        self._weights: Published | None = None
-        """None until the learner has begun."""
-        self._opening: Future[Manifest | None] | None = None
-        self._loading: Future[LearnerState | None] | None = None
-        self._lost: set[str] = set()
         self._task: Task | None = None
         self._task_is_with: Member | None = None
         self._reports: list[Report] = []
-        self._launched = self._halted = self._scored = self.exhausted = False
+        self._state = Recovery(self._roster, origin, saver, say, self._reports.append)
+        self._launched = self._halted = self._scored = False
         self.effort, self._advanced_at = 0.0, clock.now()
 
     @property
@@ -93,7 +81,11 @@ class RayFleet:
 
     @property
     def has_model(self) -> bool:
-        return self._launched and self._weights is not None
+        return self._launched and self._state.weights is not None
+
+    @property
+    def exhausted(self) -> bool:
+        return self._state.exhausted
 
     @property
     def missing(self) -> str | None:
@@ -115,8 +107,8 @@ class RayFleet:
             self._ray_is_gone = True  # roles that still live can be saved, with no call to the GCS
             raise TrainingError(self._sentry.loss)
         roster, more_to_launch = self._roster, not self._ray_is_gone and self._fill_places()
-        self._open_replay()
-        self._begin_learner()
+        self._state.open_replay(self._config.shards)
+        self._state.begin_learner()
         self._hand_out_shifts()
         more_to_call = self._call_actors()
         hurried = self._halted or not (self._launched or self.missing)
@@ -128,14 +120,13 @@ class RayFleet:
         then, self._advanced_at = self._advanced_at, clock.now()
         self.effort += (self._advanced_at - then) * min(working, max(1, self.cores))
         self._stalls.watch(self._reports, self.missing, self.ready, self._halted)
-        reports, self._reports = self._reports, []
-        return reports
+        return self._take_reports()
 
     def weights(self) -> Weights | None:
         with suppress(RoleLostError):
             heard = self._roster.silent.isdisjoint(self._roster.of("learner"))
-            if self._weights and heard and self._sentry.raylet_answers():
-                shared: Weights = transfers.fetch(self._weights.reference, timeout=10)
+            if (published := self._state.weights) and heard and self._sentry.raylet_answers():
+                shared: Weights = transfers.fetch(published.reference, timeout=10)
                 return Weights(shared.version, shared.flat.copy(), shared.layout)
         return None
 
@@ -152,7 +143,7 @@ class RayFleet:
 
     def snapshot(self, saved_keys: Sequence[int] | None) -> Snapshot:
         (learner,), shards = self._roster.of("learner"), self._roster.of("replay")
-        taken = transfers.snapshot(learner.handle, self._shards, saved_keys)
+        taken = transfers.snapshot(learner.handle, self._state.shards, saved_keys)
 
         def state() -> LearnerState:
             fetched = taken.learner()
@@ -166,7 +157,7 @@ class RayFleet:
     def halt(self) -> list[Report]:
         self._halted, self._task = True, None
         # What they meet in their last shifts must not stand in the way of the last checkpoint.
-        self._roster.excused |= {"actor", "evaluator"}
+        self._roster.excused |= PLAYERS
         for actor in self._roster.of("actor")[:1]:
             # A run that is over within a shift has not heard of any episode yet.
             while (
@@ -178,10 +169,9 @@ class RayFleet:
                 self._collect(0.01)
         if self.has_model:
             self._ask_last(self._roster.of("learner")[0], "publish")
-        for member in self._roster.of("replay") if self._shards else ():
+        for member in self._roster.of("replay") if self._state.shards else ():
             self._ask_last(member, "report")
-        reports, self._reports = self._reports, []
-        return reports
+        return self._take_reports()
 
     def processes(self) -> list[Process]:
         silent, members = self._roster.silent, self._roster.members.values()
@@ -196,7 +186,12 @@ class RayFleet:
 
     @property
     def _connected(self) -> bool:
-        return bool(self._shards) and self._weights is not None
+        return bool(self._state.shards) and self._state.weights is not None
+
+    def _take_reports(self) -> list[Report]:
+        reports = self._reports.copy()
+        self._reports.clear()
+        return reports
 
     def _has_its_actors(self) -> bool:
         """Start-up ends when every actor that has found room is there."""
@@ -206,9 +201,6 @@ class RayFleet:
         return bool(started and self.missing) and all(
             actor.started for actor in self._roster.placed("actor")
         )
-
-    def _core(self) -> list[Member]:
-        return [*self._roster.of("learner"), *self._roster.of("replay")]
 
     def _ask_last(self, member: Member, method: str) -> None:
         while member.call and member in self._roster:
@@ -223,9 +215,9 @@ class RayFleet:
         roster, plan, wanted = self._roster, self._plan, self._capacity.wanted
         where = self._capacity.placement
         if not self._capacity.housed:
-            for member in filter(roster.__contains__, self._core()):
+            for member in filter(roster.__contains__, roster.keepers()):
                 roster.dismiss(member)
-                self._forget(member)
+                self._state.forget(member)
             return False
         if plan.spec.habits.alone and roster.is_seeing_off:
             return False  # the only instance is still open
@@ -253,90 +245,38 @@ class RayFleet:
             roster.launch("actor", index, ActorShell, where, plan, self._code, index, life)
         return vacant > _ACTORS_PER_ROUND
 
-    def _open_replay(self) -> None:
-        members = sorted(self._roster.of("replay"), key=lambda member: member.index)
-        if self._shards or sum(member.started for member in members) < self._config.shards:
-            return
-        shards, gate, lost = (
-            [member.handle for member in members],
-            self._gate,
-            "replay" in self._lost,
-        )
-
-        def restore(checkpoints: Checkpoints) -> Manifest | None:
-            manifest = checkpoints.rewind_replay() if lost else self._origin.manifest
-            return transfers.open_replay(shards, gate, checkpoints, manifest)
-
-        self._opening = self._opening or self._saver.submit(restore)
-        if not self._succeeded(self._opening, members[0]):
-            return
-        manifest, self._shards, self._opening = self._opening.result(), shards, None
-        if lost and manifest and manifest.shards:
-            self._reports.append(Restored(manifest.updates))
-            self._say(f"Restored the replay from the checkpoint at update {manifest.updates:,}.")
-        elif lost:
-            self._say("The replay has no checkpoint yet, so it starts afresh and refills first.")
-
-    def _begin_learner(self) -> None:
-        learner, lost = self._roster.members.get(("learner", 0)), "learner" in self._lost
-        if self._weights or not learner or not learner.started or learner.call:
-            return
-
-        def load(checkpoints: Checkpoints) -> LearnerState | None:
-            manifest = checkpoints.newest_model() if lost else self._origin.manifest
-            return checkpoints.model(manifest).learner if manifest else None
-
-        self._loading = self._loading or self._saver.submit(load)
-        if not self._succeeded(self._loading, learner):
-            return
-        state, self._loading = self._loading.result(), None
-        self._roster.call(learner, "begin", state or self._origin.weights)
-        if lost and self._shards:
-            self._shards[0].forgive.remote()
-        if lost and state:
-            self._reports.append(Restored(state.updates))
-            self._say(f"Restored the learner from the checkpoint at update {state.updates:,}.")
-        elif lost:
-            self._say("The learner has no checkpoint yet, so it starts afresh.")
-
-    def _succeeded(self, restore: Future[Any], member: Member) -> bool:
-        """Whether a restore is over. One that fails counts against its role, which starts again."""
-        if restore.done() and isinstance(error := restore.exception(), RoleLostError | OSError):
-            self._replace(member, self._roster.fail(member, f"could not be restored: {error}"))
-            return False
-        return restore.done()
-
     def _hand_out_shifts(self) -> None:
         roster, now = self._roster, clock.now()
         training = self.ready and not self._halted
-        for member in (*self._core(), *roster.of("evaluator")):
+        for member in (*roster.keepers(), *roster.of("evaluator")):
             if member.call or not member.started:
                 continue
             if member.role == "learner" and training:
                 threads = self._capacity.learner_threads(member, roster)
-                roster.call(member, "work", _SHIFT_SECONDS, self._shards, threads)
+                roster.call(member, "work", _SHIFT_SECONDS, self._state.shards, threads)
             elif member.role == "evaluator" and self._task:
                 task = None if self._task_is_with is member else self._task
                 self._task_is_with = member
                 roster.call(member, "work", _SHIFT_SECONDS, task)
-            elif member.role == "replay" and self._shards:
+            elif member.role == "replay" and self._state.shards:
                 if now - member.called_at > _SHIFT_SECONDS / 2:
                     roster.call(member, "report")
             elif now - member.called_at > 1:
-                roster.call(member, "__ray_ready__")
+                roster.call(member, PING)
                 member.busy_share = 0.0
 
     def _call_actors(self) -> bool:
         """Gives idle actors a shift, or between shifts a heartbeat. Says whether more are due."""
         roster, now, actors = self._roster, clock.now(), self._roster.started_actors
+        shards, weights = self._state.shards, self._state.weights
         for actor in list(itertools.islice(roster.idle_actors.values(), _ACTORS_PER_ROUND)):
-            if self.ready and self._weights and not self._halted:
-                rank, steps = roster.rank(actor), self._gate.env_steps
+            if self.ready and weights and not self._halted:
+                rank, steps = roster.rank(actor), self._state.gate.env_steps
                 seconds = shift_seconds(now, rank, actors)
-                orders = ActorOrders(seconds, self._shards, self._weights, steps, rank, actors)
+                orders = ActorOrders(seconds, shards, weights, steps, rank, actors)
                 roster.call(actor, "work", orders, seconds=seconds)
             elif now - actor.called_at > max(1.0, shift_period_seconds(actors)):
-                roster.call(actor, "__ray_ready__")
+                roster.call(actor, PING)
                 actor.busy_share = 0.0
             else:
                 return False
@@ -346,9 +286,9 @@ class RayFleet:
         for member, result in self._roster.collect(timeout):
             match result:
                 case Failure():
-                    self._replace(member, result)
+                    self._state.mourn(member, result.description)
                 case LearnerShift():
-                    self._weights, self.exhausted = result.weights, result.exhausted
+                    self._state.weights, self._state.exhausted = result.weights, result.exhausted
                     self._reports.append(result.report)
                 case ActorReport():
                     share = result.busy_seconds / (clock.now() - member.called_at)
@@ -362,23 +302,5 @@ class RayFleet:
                 case None if member.role == "evaluator":
                     member.busy_share = 1.0
                 case list():
-                    self._gate = result[1] if member.index == 0 else self._gate
+                    self._state.gate = result[1] if member.index == 0 else self._state.gate
                     self._reports += result
-
-    def _replace(self, member: Member, failure: Failure) -> None:
-        """`_fill_places` starts its successor."""
-        if member.role not in self._roster.excused:
-            self._say(f"{failure.description}. Replacing it.")
-            self._reports.append(Restart(member.role))
-            self._forget(member)
-
-    def _forget(self, member: Member) -> None:
-        """What went with a member."""
-        self._lost |= {member.role} if member.started else set()
-        if member.role == "learner":
-            self._weights, self._loading, self.exhausted = None, None, False
-        elif member.role == "replay":
-            # Shards are restored together, so that they and their gate agree.
-            self._shards, self._opening, self.exhausted = [], None, False
-            for other in self._roster.of("replay"):
-                self._roster.dismiss(other)

@@ -18,6 +18,7 @@ from ray.exceptions import RayError
 from qfleet.fleets.on_ray import autoscaler
 from qfleet.fleets.on_ray.autoscaler import Bundle
 from qfleet.fleets.on_ray.nodes import Node, live_nodes
+from qfleet.ray_internals import HEAD
 from qfleet_core import clock
 from qfleet_core.errors import TrainingError
 
@@ -152,6 +153,6 @@ class Account:
 
 def _ledger() -> Any:
     # On the head, where it keeps no rented machine from being released.
-    options: dict[str, Any] = {"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}}
+    options: dict[str, Any] = {"num_cpus": 0, "resources": {HEAD: 0.001}}
     options |= _NAME | {"lifetime": "detached", "get_if_exists": True, "enable_task_events": False}
     return ray.remote(**options)(Ledger).remote()

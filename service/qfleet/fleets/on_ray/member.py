@@ -10,7 +10,8 @@ import ray
 
 from qfleet.capacity import machine
 from qfleet.fleets.on_ray import pulses
-from qfleet.runs.status import Process, Role
+from qfleet.runs.roles import ROLES, Role
+from qfleet.runs.status import Process
 from qfleet_core import clock
 
 
@@ -55,4 +56,4 @@ class Member:
         return self.process is not None
 
     def __str__(self) -> str:
-        return f"{self.role} {self.index}" if self.role in ("actor", "replay") else self.role
+        return f"{self.role} {self.index}" if ROLES[self.role].several else self.role

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import ray
-from ray._private.state import available_resources_per_node
 
 from qfleet.capacity import memory
 from qfleet.fleets.on_ray.pulses import Address
+from qfleet.ray_internals import free_resources
 
 Resources = Mapping[str, float]
 
@@ -27,7 +27,7 @@ class Node(NamedTuple):
 
 def live_nodes() -> list[Node]:
     """Starting with this process's own."""
-    own, free = ray.get_runtime_context().get_node_id(), available_resources_per_node()
+    own, free = ray.get_runtime_context().get_node_id(), free_resources()
     nodes = [
         Node(
             node["NodeID"],

@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
 from qfleet.fleets.on_ray import autoscaler
 from qfleet.fleets.on_ray.autoscaler import Bundle
 from qfleet.fleets.on_ray.nodes import Node, Resources, in_words, total
 from qfleet.fleets.on_ray.session import PRIVATE
-from qfleet.runs.status import Role
+from qfleet.ray_internals import preferring
+from qfleet.runs.roles import ROLES, Role
 from qfleet_core.config import Config
 from qfleet_core.errors import BadInputError
 
@@ -58,24 +57,21 @@ class Placement:
 
     def needs(self, role: Role) -> dict[str, float]:
         """What one process reserves."""
-        gpus = {"learner": self.learner_gpu, "replay": 0}.get(role, self.actor_gpu)
-        cpus = self.actor_cpus if role == "actor" else 0
+        gpus = {"learner": self.learner_gpu, "actors": self.actor_gpu, None: 0}[ROLES[role].device]
+        cpus = 0 if ROLES[role].at_home else self.actor_cpus
         amounts = {"CPU": cpus, "GPU": gpus, "memory": self.role_bytes.get(role, 0)}
         return {name: amount for name, amount in amounts.items() if amount}
 
     def options(self, role: Role) -> dict[str, Any]:
         """The role's options for `ray.remote`."""
-        needs = self.needs(role)
+        needs, traits = self.needs(role), ROLES[role]
         # Ray puts a process that reserves nothing on a random node, whatever its soft affinity.
-        options: dict[str, Any] = {"memory": needs.get("memory", int(role != "actor")) or None}
+        options: dict[str, Any] = {"memory": needs.get("memory", int(traits.at_home)) or None}
         options |= {"num_cpus": needs.get("CPU", 0), "num_gpus": needs.get("GPU", 0)}
-        if role != "actor":
-            # The home node's GPU may be the learner's alone.
-            options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(
-                self.home.id, soft=True, _spill_on_unavailable=role == "evaluator"
-            )
-            # Calls that wait at the gate must never fill the replay's call slots.
-            return options | ({"max_concurrency": 100_000} if role == "replay" else {})
+        options |= {"max_concurrency": traits.call_slots} if traits.call_slots else {}
+        if traits.at_home:
+            # A player may go elsewhere, since the home node's GPU may be the learner's alone.
+            return options | {"scheduling_strategy": preferring(self.home.id, traits.plays)}
         # Spreading would keep every rented machine in use after a scale-down.
         options |= {} if self.autoscaled else {"scheduling_strategy": "SPREAD"}
         options["label_selector"] = _keeping_off(self.gpu_nodes + self.lost_nodes) or None
@@ -86,8 +82,7 @@ class Placement:
     def bundles(self, actors: int) -> list[Bundle]:
         """The cores and GPUs that the run reserves."""
         selector = _keeping_off(() if self.overflow else self.gpu_nodes)
-        roles: list[Role] = ["learner", "evaluator"]
-        shapes = [(self.needs(role), _keeping_off(())) for role in roles]
+        shapes = [(self.needs(role), _keeping_off(())) for role in ROLES if ROLES[role].at_home]
         shapes += [(self.needs("actor"), selector)] * actors
         bundles = (Bundle({k: n for k, n in s.items() if k != "memory"}, on) for s, on in shapes)
         return [bundle for bundle in bundles if bundle.resources]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from qfleet.capacity.plan import Plan
-from qfleet.fleets.on_ray.lending import Lender
+from qfleet.ray_internals import Lender
 from qfleet_core.records import (
     CacheState,
     GateReport,
@@ -59,8 +59,8 @@ class ReplayShell:
         self._files: Iterator[ReplayFile] = iter(())
         self._loop_seconds = time.thread_time()
 
-    async def load(self, data: bytes) -> None:
-        snapshots.load(self._replay, data)
+    async def load(self, data: bytes) -> int:
+        return snapshots.load(self._replay, data)
 
     async def open(
         self, shards: list[Any], env_steps: int, stored: int, sampler_state: dict[str, Any] | None

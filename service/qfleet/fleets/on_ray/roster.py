@@ -18,8 +18,10 @@ from qfleet.fleets.on_ray.placement import Placement
 from qfleet.fleets.on_ray.roll_call import LATE_SECONDS, RollCall
 from qfleet.fleets.on_ray.shells import Spoken
 from qfleet.fleets.on_ray.transfers import plain
+from qfleet.ray_internals import PING, RUN_THERE
 from qfleet.runs.env_output import OutputLog
-from qfleet.runs.status import Process, Role
+from qfleet.runs.roles import KEEPERS, PLAYERS, Role
+from qfleet.runs.status import Process
 from qfleet_core import clock
 from qfleet_core.config_sections import SupervisionConfig
 from qfleet_core.errors import TrainingError
@@ -68,6 +70,9 @@ class Roster:
     def of(self, role: Role) -> list[Member]:
         return list(self._by_role[role].values())
 
+    def keepers(self) -> list[Member]:
+        return [member for role in KEEPERS for member in self.of(role)]
+
     def count(self, role: Role) -> int:
         return len(self._by_role[role])
 
@@ -107,7 +112,7 @@ class Roster:
         handle = self._classes[role].options(**options).remote()
         member = Member(role, index, handle, start_arguments)
         self.members[role, index] = self._by_role[role][index] = member
-        self.call(member, "__ray_call__", whereabouts)
+        self.call(member, RUN_THERE, whereabouts)
         return member
 
     def call(self, member: Member, method: str, *arguments: object, seconds: float = 0.0) -> None:
@@ -123,7 +128,7 @@ class Roster:
     def dismiss(self, member: Member) -> None:
         """Ends a member, once it has finished its shift and closed any environments."""
         self._drop(member)
-        if member.where and member.role in ("actor", "evaluator"):
+        if member.where and member.role in PLAYERS:
             rest_of_shift = max(0.0, member.due_at - clock.now()) if member.call else 0.0
             self.call(member, "close", seconds=rest_of_shift)
             self._leaving.add(member)
@@ -231,7 +236,7 @@ class Roster:
     def _patience(self, member: Member) -> float:
         if member.where is None and not self._private:  # the status says what it waits for
             return float("inf")
-        runs_user_code = member.started and member.role in ("actor", "evaluator")
+        runs_user_code = member.started and member.role in PLAYERS
         return self._config.stuck_seconds * (1 if runs_user_code else _PATIENCE)
 
     def _result(self, member: Member, call: futures.Future[Any]) -> object:
@@ -244,7 +249,7 @@ class Roster:
             return self.fail(member, cause, detail=plain(error))
         except RayError as error:
             node_lost = self._has_lost_node(member)
-            idle = member.started and member.method == "__ray_ready__"
+            idle = member.started and member.method == PING
             blame = not (member.proven or node_lost or idle)
             return self.fail(member, "lost its node" if node_lost else "died", blame, plain(error))
 

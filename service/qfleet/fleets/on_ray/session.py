@@ -1,17 +1,15 @@
 """Starting a private Ray on this machine, or joining one that exists."""
 
-import logging
 import os
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 from qfleet.fleets.on_ray.janitor import janitor
 from qfleet_core.errors import BadInputError
+from qfleet_core.patching import environment
 
 LOCAL_SWITCHES = {
     # Despite its name, this keeps every listener on loopback on Linux too.
@@ -41,14 +39,6 @@ def caller_has_ray() -> bool:
     return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 
 
-def _init(**options: Any) -> None:
-    import ray
-
-    # Ray stores the command line with the job, and ours may hold the Redis password.
-    with mock.patch("ray._private.utils.get_entrypoint_name", return_value="qfleet train"):
-        ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
-
-
 def _short_temp_folder() -> AbstractContextManager[str | None]:
     """None for Ray's usual place, unless the paths of its sockets would be too long there."""
     usual = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or ""
@@ -60,34 +50,21 @@ def _short_temp_folder() -> AbstractContextManager[str | None]:
 @contextmanager
 def private_ray(cores: int, object_store_bytes: int) -> Iterator[None]:
     """A Ray that listens on loopback only, contacts nothing, and ends with the block."""
-    with mock.patch.dict(os.environ, LOCAL_SWITCHES | _QUIET):
+    with environment(LOCAL_SWITCHES | _QUIET):
         import ray
-        from ray._private import node, ray_constants, services
 
-        from qfleet.fleets.on_ray.lean_node import LeanNode
+        from qfleet.ray_internals import init, isolated
 
         for name in _RUNTIME_ENV_VARIABLES:
             os.environ.pop(name, None)
         with (
             _short_temp_folder() as temp_folder,
             janitor(str(Path(ray.__file__).parent)),
-            # Ray read these switches when it was first imported, which may have been earlier.
-            mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-            mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
-            # The API server asks cloud metadata addresses where it is, and has no switch for that.
-            mock.patch.object(services, "start_api_server", return_value=(None, None)),
-            mock.patch.object(node, "Node", LeanNode),
+            isolated(temp_folder) as options,
         ):
             try:
-                _init(
-                    address="local",
-                    num_cpus=cores,
-                    object_store_memory=object_store_bytes,
-                    include_dashboard=False,
-                    resources={PRIVATE: 1},
-                    _temp_dir=temp_folder,
-                    _system_config={"enable_metrics_collection": False},
-                )
+                options |= {"num_cpus": cores, "object_store_memory": object_store_bytes}
+                init(address="local", include_dashboard=False, resources={PRIVATE: 1}, **options)
                 yield
             finally:
                 ray.shutdown(wait_for_processes=True)
@@ -98,11 +75,13 @@ def joined_ray(address: str | None) -> Iterator[None]:
     """The cluster at `address`, or with None the session that the caller has already opened."""
     import ray
 
+    from qfleet.ray_internals import init
+
     if address is None:
         yield
         return
     try:
-        _init(address=address)
+        init(address=address)
     except (ConnectionError, ValueError) as error:
         raise BadInputError(f"--address {address} is not a running Ray cluster: {error}") from None
     try:

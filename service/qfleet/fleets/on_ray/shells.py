@@ -16,10 +16,11 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from qfleet.capacity.plan import Plan
-from qfleet.fleets.on_ray.lending import Lender
+from qfleet.fleets import shared
 from qfleet.fleets.on_ray.replay_shell import Grant, Published, Receipt
 from qfleet.fleets.on_ray.user_code import UserCode
 from qfleet.fleets.protocol import Task
+from qfleet.ray_internals import Lender
 from qfleet_actors.spool import Spool
 from qfleet_core.lasting import lasting
 from qfleet_core.records import (
@@ -183,16 +184,13 @@ class LearnerShell:
 
         self._learner = Learner(plan.config, plan.spec, granted_gpu=bool(ray.get_gpu_ids()))
         self._shards: list[Any] = []
-        self._training: Iterator[Weights | Priorities | None] = iter(())
+        self._training: Iterator[None] = iter(())
         self._drawing: Any = None
         self._lender = Lender(returned_within=4096)
         self._exhausted = False
 
     def begin(self, origin: LearnerState | Weights | None) -> LearnerShift:
-        if isinstance(origin, LearnerState):
-            self._learner.restore(origin)
-        elif origin:
-            self._learner.adopt(origin)
+        shared.begin(self._learner, origin)
         return self.publish()
 
     def work(self, seconds: float, shards: list[Any], threads: int) -> LearnerShift:
@@ -211,7 +209,9 @@ class LearnerShell:
                     self._exhausted = True
                     break
                 parts = [part if isinstance(part, Part) else _get(part) for part in grant.parts]
-                self._training = self._learner.train(Draw(grant.env_steps, parts))
+                self._training = shared.training(
+                    self._learner, Draw(grant.env_steps, parts), self._publish, self._reprioritise
+                )
                 self._drawing = shards[0].grant.remote(feed.state)
         except _PeerLostError:
             self._drawing = None
@@ -227,14 +227,10 @@ class LearnerShell:
 
     def _train_until(self, deadline: float) -> bool:
         """Says whether the draw was finished."""
-        for result in self._training:
-            if isinstance(result, Weights):
-                self._publish(result)
-            elif isinstance(result, Priorities):
-                self._shards[result.shard].update_priorities.remote(result)
-            if time.monotonic() >= deadline:
-                return False
-        return True
+        return not any(time.monotonic() >= deadline for _ in self._training)
+
+    def _reprioritise(self, priorities: Priorities) -> None:
+        self._shards[priorities.shard].update_priorities.remote(priorities)
 
     def _publish(self, weights: Weights) -> None:
         self._weights = Published(weights.version, self._lender.lend(ray.put(weights)))

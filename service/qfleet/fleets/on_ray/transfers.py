@@ -8,6 +8,7 @@ from ray.exceptions import RayError, RayTaskError
 from rich.text import Text
 
 from qfleet.fleets.protocol import RoleLostError, Snapshot
+from qfleet.fleets.shared import refill
 from qfleet.runs.checkpoints import Checkpoints, Manifest
 from qfleet_core.errors import TrainingError
 from qfleet_core.records import GateReport, ReplayFile
@@ -51,9 +52,6 @@ def open_replay(
     shards: list[Any], gate: GateReport, checkpoints: Checkpoints, manifest: Manifest | None
 ) -> Manifest | None:
     """Fills new shards from the checkpoint, and opens their gate at the run's counts."""
-    for index, data in checkpoints.replay_files(manifest) if manifest else ():
-        fetch(shards[index].load.remote(data))
-    reports = fetch([shard.report.remote() for shard in shards])
-    stored = sum(report[0].replay_size for report in reports)
+    stored = refill(checkpoints, manifest, lambda i, data: fetch(shards[i].load.remote(data)))
     fetch([s.open.remote(shards, gate.env_steps, stored, gate.sampler_state) for s in shards])
     return manifest
