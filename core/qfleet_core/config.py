@@ -1,6 +1,6 @@
 """A run's whole config: frozen, validated once, with the rules that cross its sections."""
 
-from typing import Self
+from typing import Any, Self
 
 from pydantic import (
     model_validator,
@@ -22,6 +22,12 @@ from qfleet_core.config_sections import (
     SupervisionConfig,
 )
 from qfleet_core.config_values import Natural, Section
+
+_EXPLORATION_KEYS = {
+    "epsilon": "epsilon",
+    "ladder": "ladder_base ladder_exponent",
+    "boltzmann": "temperature",
+}
 
 
 class Config(Section):
@@ -131,82 +137,47 @@ class Config(Section):
         """How far the learner may fall behind before actors wait."""
         return self.learner.batch_size * self.learner.prefetch_batches
 
+    def effective(self) -> dict[str, Any]:
+        """Every key that has an effect, as JSON."""
+        tree = self.model_dump(mode="json")
+        for section, name in (key.split(".") for key in self.inert_keys()):
+            del tree[section][name]
+        return tree
+
     def inert_keys(self) -> dict[str, str]:
         """The keys that do nothing under the other settings, each with what would enable it."""
-        exploration, network, learner = self.exploration.kind, self.network, self.learner
-        needs = [
-            (
-                self.actors.count == "auto",
-                "actors.count=auto",
-                ["actors.min_count", "actors.max_count"],
-            ),
-            (self.actors.device == "cuda", "actors.device=cuda", ["actors.gpu_fraction"]),
-            (exploration == "epsilon", "exploration.kind=epsilon", ["exploration.epsilon"]),
-            (
-                exploration == "ladder",
-                "exploration.kind=ladder",
-                ["exploration.ladder_base", "exploration.ladder_exponent"],
-            ),
-            (exploration == "boltzmann", "exploration.kind=boltzmann", ["exploration.temperature"]),
-            (network.kind == "cnn", "network.kind=cnn", ["network.convolutions"]),
-            (
-                network.kind == "impala",
-                "network.kind=impala",
-                ["network.impala_width", "network.spectral_norm"],
-            ),
-            (
-                network.has_torso,
-                "network.kind=cnn or impala",
-                ["network.pool_size", "learner.precision"],
-            ),
-            (
-                network.kind != "mlp",
-                "network.kind=cnn, impala or your own",
-                ["network.centre_images"],
-            ),
-            (
-                network.kind != "mlp" and self.env.frame_stack > 1,
-                "network.kind=cnn, impala or your own, and env.frame_stack above 1",
-                ["network.frame_differences"],
-            ),
-            (
-                learner.device != "cpu" and not network.is_own,
-                "a GPU and a built-in network",
-                ["learner.cuda_graph"],
-            ),
-            (bool(network.hidden), "a layer in network.hidden", ["network.layer_norm"]),
-            (network.is_own, "your own network in network.kind", ["network.kwargs"]),
-            (
-                not network.is_own,
-                "network.kind=mlp, cnn or impala",
-                [f"network.{k}" for k in ("hidden", "layer_norm", "dueling", "noisy", "quantiles")],
-            ),
-            (
-                self.replay.enabled,
-                "replay.enabled=true",
-                [
-                    "replay.warmup_transitions",
-                    "replay.samples_per_insert",
-                    "replay.prioritised",
-                    "replay.shards",
-                ],
-            ),
-            (
-                self.prioritised,
-                "replay.prioritised=true",
-                ["replay.priority_exponent", "replay.importance_exponent"],
-            ),
-            (
-                learner.munchausen,
-                "learner.munchausen=true",
-                ["learner.munchausen_temperature", "learner.munchausen_scale"],
-            ),
-            (
-                learner.target_network,
-                "learner.target_network=true",
-                ["learner.target_period_updates", "learner.target_mix", "learner.double"],
-            ),
-            (learner.n_step > 1, "learner.n_step above 1", ["learner.cut_at_new_rewards"]),
-            (self.metrics.port is not None, "a metrics.port", ["metrics.host"]),
-        ]
-        return {key: need for met, need, keys in needs if not met for key in keys}
+        inert: dict[str, str] = {}
+
+        def need(met: object, words: str, section: str, names: str) -> None:
+            inert.update({f"{section}.{name}": words for name in names.split() if not met})
+
+        actors, network, learner = self.actors, self.network, self.learner
+        need(actors.count == "auto", "actors.count=auto", "actors", "min_count max_count")
+        need(actors.device == "cuda", "actors.device=cuda", "actors", "gpu_fraction")
+        for kind, names in _EXPLORATION_KEYS.items():
+            need(self.exploration.kind == kind, f"exploration.kind={kind}", "exploration", names)
+        for kind, names in (("cnn", "convolutions"), ("impala", "impala_width spectral_norm")):
+            need(network.kind == kind, f"network.kind={kind}", "network", names)
+        need(network.has_torso, "network.kind=cnn or impala", "network", "pool_size")
+        need(network.has_torso, "network.kind=cnn or impala", "learner", "precision")
+        sees, words = network.kind != "mlp", "network.kind=cnn, impala or your own"
+        need(sees, words, "network", "centre_images")
+        words += ", and env.frame_stack above 1"
+        need(sees and self.env.frame_stack > 1, words, "network", "frame_differences")
+        graphs = learner.device != "cpu" and not network.is_own
+        need(graphs, "a GPU and a built-in network", "learner", "cuda_graph")
+        need(network.hidden, "a layer in network.hidden", "network", "layer_norm")
+        need(network.is_own, "your own network in network.kind", "network", "kwargs")
+        names = "hidden layer_norm dueling noisy quantiles"
+        need(not network.is_own, "network.kind=mlp, cnn or impala", "network", names)
+        names = "warmup_transitions samples_per_insert prioritised shards"
+        need(self.replay.enabled, "replay.enabled=true", "replay", names)
+        names = "priority_exponent importance_exponent"
+        need(self.prioritised, "replay.prioritised=true", "replay", names)
+        names = "munchausen_temperature munchausen_scale"
+        need(learner.munchausen, "learner.munchausen=true", "learner", names)
+        names = "target_period_updates target_mix double"
+        need(learner.target_network, "learner.target_network=true", "learner", names)
+        need(learner.n_step > 1, "learner.n_step above 1", "learner", "cut_at_new_rewards")
+        need(self.metrics.port is not None, "a metrics.port", "metrics", "host")
+        return inert

@@ -77,14 +77,10 @@ def parse(text: str | bytes, source: str, limits: Limits = STORED) -> Any:
 
 def dump(config: Config) -> str:
     """Every key that has an effect, as YAML that `qfleet train` reads back."""
-    tree = config.model_dump(mode="json")
-    for key in config.inert_keys():
-        section, name = key.split(".")
-        del tree[section][name]
     yaml, text = _yaml(), io.StringIO()
     yaml.default_flow_style = False
     yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.dump(tree, text)
+    yaml.dump(config.effective(), text)
     return text.getvalue()
 
 

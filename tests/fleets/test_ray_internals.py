@@ -34,11 +34,16 @@ SERVICE = Path(qfleet.__file__).parent
         (worker, '"_temp_dir"'),
         (worker, '"_system_config"'),
         (JobSubmissionClient.list_jobs, "self._do_request("),
-        *((services.start_raylet, flag) for flag in ray_internals._NO_AGENTS),
     ],
 )
 def test_ray_still_goes_through_what_is_replaced(code, phrase):
     assert phrase in inspect.getsource(code)
+
+
+def test_the_raylet_still_has_the_flags_that_keep_its_agents_away():
+    program = Path(services.RAYLET_EXECUTABLE).read_bytes()
+    names = (flag.lstrip("-").replace("-", "_") for flag in ray_internals._NO_AGENTS)
+    assert [name for name in names if f"{name}\0".encode() not in program] == []
 
 
 def test_the_names_that_are_read_still_exist():

@@ -13,7 +13,8 @@ from qfleet_core.spec import Spec
 from qfleet_replay.replay import MAX_ARRIVALS
 
 TORCH_PROCESS_BYTES = 250_000_000
-_OBJECT_STORE_BYTES = 1_000_000_000
+OBJECT_STORE_BYTES = 1_000_000_000
+"""Room for weights, draws and checkpoint files in transit. Only what is used is ever touched."""
 _PLAIN_PROCESS_BYTES = 120_000_000
 _CUDA_BYTES = 1_500_000_000
 """An allowance for CUDA's libraries in the host's memory."""
@@ -116,7 +117,7 @@ class Footprint:
     def _object_store(self) -> int:
         """A message too large for the store goes through a file, which is mapped as well."""
         messages = 8 * self._weights + 2 * self.config.actors.first_count * self._packet
-        return min(messages + 2 * self._draw, max(_OBJECT_STORE_BYTES, self._draw))
+        return min(messages + 2 * self._draw, max(OBJECT_STORE_BYTES, self._draw))
 
     @property
     def _draw(self) -> int:

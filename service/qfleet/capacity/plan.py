@@ -1,5 +1,6 @@
 """Everything that can be checked before a run costs anything."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from qfleet.capacity import machine, memory
@@ -76,11 +77,11 @@ class Plan:
             ]
         return []
 
-    def learner_threads(self, idle_cores: float) -> int:
+    def learner_threads(self, cores: int, taken: Iterable[float] = ()) -> int:
         """The cores that the other roles leave it. An MLP is fastest on one."""
         if self.config.learner.threads or self.config.network.kind == "mlp":
             return self.config.learner.threads or 1
-        return max(1, round(idle_cores + 0.1))
+        return max(1, round(cores - sum(taken) + 0.1))
 
     def sealed(self) -> "Plan":
         """With the user's local code as it is now, signed."""

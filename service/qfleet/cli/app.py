@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from qfleet.cli.completion import config_keys, preset_names
+
 app = typer.Typer(
     help="Distributed deep Q-learning on Ray.",
     no_args_is_help=True,
@@ -59,4 +61,16 @@ Redis = Annotated[
         envvar="QFLEET_REDIS",
         help="The Redis run board, on which a run's name is the last part of its folder.",
     ),
+]
+Which = Annotated[WhichPolicy, typer.Option(help="Which policy.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Such as seed=1.", autocompletion=config_keys),
+]
+Source = Annotated[
+    str,
+    typer.Argument(help="A preset, a YAML file or a Gymnasium id.", autocompletion=preset_names),
+]
+FromRun = Annotated[
+    str | None, typer.Option("--from", metavar="RUN", help="Start from this run's weights.")
 ]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qfleet.cli.app import Json, app, prints_to_stderr
+from qfleet.cli.app import Json, Overrides, Source, app, prints_to_stderr
 from qfleet_core.lasting import lasting
 
 if TYPE_CHECKING:
@@ -17,8 +17,8 @@ _FILES_SHOWN = 8
 
 @app.command()
 def check(
-    config: Annotated[str, typer.Argument(help="As for train.")],
-    overrides: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")] = None,
+    config: Source,
+    overrides: Overrides = None,
     seconds: Annotated[float, typer.Option(help="How long to time each role.")] = 2.0,
     as_json: Json = False,
 ) -> None:

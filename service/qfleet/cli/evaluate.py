@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qfleet.cli.app import Json, Redis, Run, Trust, WhichPolicy, app, prints_to_stderr
+from qfleet.cli.app import Json, Redis, Run, Trust, Which, WhichPolicy, app, prints_to_stderr
 from qfleet_core.lasting import lasting
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 @app.command("eval")
 def evaluate(
     run: Run,
-    policy: Annotated[WhichPolicy, typer.Option(help="Which policy.")] = WhichPolicy.best,
+    policy: Which = WhichPolicy.best,
     episodes: Annotated[int | None, typer.Option(help="By default, eval.episodes.")] = None,
     envs: Annotated[
         int | None,

@@ -5,11 +5,9 @@ from typing import Annotated
 
 import typer
 
-from qfleet.cli.app import Redis, Run, Trust, WhichPolicy, app, prints_to_stderr
+from qfleet.cli.app import Redis, Run, Trust, Which, WhichPolicy, app, prints_to_stderr
 from qfleet_core.errors import BadInputError
 from qfleet_core.lasting import lasting
-
-Which = Annotated[WhichPolicy, typer.Option(help="Which policy.")]
 
 
 @app.command()

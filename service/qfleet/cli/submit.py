@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from qfleet.cli.app import Redis, app
+from qfleet.cli.app import FromRun, Overrides, Redis, Source, app
+from qfleet_core.extras import require_extra
 
 _LISTED = 30
 
@@ -23,20 +24,16 @@ def _list(heading: str, entries: dict[str, str], most: int | None) -> list[str]:
 
 @app.command()
 def submit(
-    config: Annotated[str, typer.Argument(help="A preset, a YAML file or a Gymnasium id.")],
+    config: Source,
     address: Annotated[
         str, typer.Option(metavar="URL", help="The Jobs API, such as http://127.0.0.1:8265.")
     ],
     out: Annotated[
         str, typer.Option(metavar="RUN", help="A bucket URL, or an absolute path on the head.")
     ],
-    overrides: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as seed=1.")
-    ] = None,
+    overrides: Overrides = None,
     redis: Redis = None,
-    from_run: Annotated[
-        str | None, typer.Option("--from", metavar="RUN", help="Start from this run's weights.")
-    ] = None,
+    from_run: FromRun = None,
     detach: Annotated[
         bool, typer.Option("--detach", help="Print the job's id and return.")
     ] = False,
@@ -45,6 +42,7 @@ def submit(
     ] = False,
 ) -> None:
     """Train as a Ray job that carries this folder. The same command resumes."""
+    require_extra("jobs", "`qfleet submit`", "aiohttp", "pathspec")
     from qfleet.capacity import memory
     from qfleet.cloud import jobs
 

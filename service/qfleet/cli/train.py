@@ -5,26 +5,15 @@ from typing import Annotated, Any
 
 import typer
 
-from qfleet.cli import completion
-from qfleet.cli.app import Redis, app, prints_to_stderr
+from qfleet.cli.app import FromRun, Overrides, Redis, Source, app, prints_to_stderr
 from qfleet_core.errors import TrainingError
 from qfleet_core.lasting import lasting
 
 
 @app.command()
 def train(
-    config: Annotated[
-        str,
-        typer.Argument(
-            help="A preset, a YAML file or a Gymnasium id.", autocompletion=completion.preset_names
-        ),
-    ],
-    overrides: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="[KEY=VALUE]...", help="Such as seed=1.", autocompletion=completion.config_keys
-        ),
-    ] = None,
+    config: Source,
+    overrides: Overrides = None,
     out: Annotated[
         str | None,
         typer.Option(metavar="RUN", help="The run folder; a new one under runs/ if unset."),
@@ -40,22 +29,15 @@ def train(
         str | None, typer.Option(metavar="RAY", help="Train on this Ray cluster, such as auto.")
     ] = None,
     redis: Redis = None,
-    from_run: Annotated[
-        str | None, typer.Option("--from", metavar="RUN", help="Start from this run's weights.")
-    ] = None,
+    from_run: FromRun = None,
 ) -> None:
     """Train a policy. The same command with the same --out resumes."""
     with lasting():
         from qfleet.studies.seeds import parse_seeds, train_seeds
         from qfleet.training import train
 
-    shared: dict[str, Any] = {
-        "out": out,
-        "serial": serial,
-        "address": address,
-        "redis": redis,
-        "from_run": from_run,
-    }
+    shared: dict[str, Any] = {"serial": serial, "address": address, "redis": redis}
+    shared |= {"out": out, "from_run": from_run}
     try:
         with prints_to_stderr():
             if seeds is None:

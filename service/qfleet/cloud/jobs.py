@@ -13,24 +13,17 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
+import aiohttp
+from ray.exceptions import AuthenticationError
+from ray.job_submission import JobStatus, JobSubmissionClient
+
+from qfleet.cloud.upload import Upload, survey
 from qfleet.ray_internals import job_client
 from qfleet.runs.storage import transfer_seconds
 from qfleet.settings import presets
 from qfleet.settings.sources import load_config
 from qfleet_core.errors import BadInputError, TrainingError
 from qfleet_core.patching import environment
-
-try:
-    import aiohttp
-    from ray.exceptions import AuthenticationError
-    from ray.job_submission import JobStatus, JobSubmissionClient
-
-    from qfleet.cloud.upload import Upload, survey
-except ImportError:
-    raise BadInputError(
-        "`qfleet submit` needs qfleet's `jobs` extra: in qfleet's source folder, run "
-        'pip install ".[jobs]".'
-    ) from None
 
 _REDIS_FILE = ".qfleet-redis"
 """Ray lists and logs a job's command and variables, so the URL travels as a file."""

@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
 from qfleet.capacity import machine
+from qfleet.capacity.footprint import OBJECT_STORE_BYTES
 from qfleet.capacity.plan import Plan, check_env, plan_cluster, plan_local
 from qfleet.fleets.on_ray import session
 from qfleet.fleets.on_ray.sentry import Sentry
@@ -16,9 +17,6 @@ from qfleet_core.errors import BadInputError
 if TYPE_CHECKING:
     from qfleet.fleets.on_ray.ledger import Account
     from qfleet.fleets.on_ray.placement import Placement
-
-_OBJECT_STORE_BYTES = 1_000_000_000
-"""Room for weights, draws and checkpoint files in transit. Only what is used is ever touched."""
 
 
 class Launcher:
@@ -68,7 +66,7 @@ class Launcher:
 
             return SerialFleet(plan, origin, saver.checkpoints, output)
         if not self._joins:
-            store_bytes = min(_OBJECT_STORE_BYTES, machine.free_memory_bytes() // 4)
+            store_bytes = min(OBJECT_STORE_BYTES, machine.free_memory_bytes() // 4)
             self._stack.callback(self._sentry.close)  # the boards have limits of their own
             self._stack.enter_context(session.private_ray(plan.cores, store_bytes))
             self._stack.callback(self._sentry.expect_the_end)

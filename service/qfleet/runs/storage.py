@@ -14,6 +14,7 @@ from fsspec.exceptions import FSTimeoutError
 from fsspec.implementations.local import LocalFileSystem
 
 from qfleet_core.errors import BadInputError
+from qfleet_core.extras import require_extra
 
 Location = str | os.PathLike[str]
 
@@ -63,13 +64,8 @@ class Storage:
             raise BadInputError(
                 f"A run is a local folder, an s3:// URL or a gs:// URL, not {scheme}://."
             )
-        try:
-            self._fs, root = fsspec.url_to_fs(name, use_listings_cache=False, **service.options)
-        except ImportError:
-            raise BadInputError(
-                f"{scheme}:// needs qfleet's `{service.extra}` extra: in qfleet's source "
-                f'folder, run pip install ".[{service.extra}]".'
-            ) from None
+        require_extra(service.extra, f"{scheme}://", f"{service.extra}fs")
+        self._fs, root = fsspec.url_to_fs(name, use_listings_cache=False, **service.options)
         self._root, self._location = root.rstrip("/"), name.rstrip("/")
         self.rewrite_seconds = service.rewrite_seconds
 

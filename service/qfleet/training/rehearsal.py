@@ -112,7 +112,7 @@ def _measure(plan: Plan, seconds: float) -> Speeds:
     for packet in packets:
         replay.insert(packet, gate.admit(len(packet.transitions), 0))
 
-    threads = plan.learner_threads(plan.cores - config.actors.first_count * config.actors.threads)
+    threads = plan.learner_threads(plan.cores, [config.actors.first_count * config.actors.threads])
     learner.step.use_threads(threads)
 
     def learn() -> int:

@@ -179,9 +179,9 @@ class Capacity:
 
     def learner_threads(self, learner: Member, roster: Roster) -> int:
         assert learner.where
-        taken = sum(
+        taken = (
             member.busy_share * (self._plan.config.actors.threads if member.role == "actor" else 1)
             for member in roster.members.values()
             if member.where and member.where.node_id == learner.where.node_id
         )
-        return self._plan.learner_threads(learner.where.cores - taken)
+        return self._plan.learner_threads(learner.where.cores, taken)

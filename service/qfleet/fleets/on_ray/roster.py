@@ -27,8 +27,8 @@ from qfleet_core.config_sections import SupervisionConfig
 from qfleet_core.errors import TrainingError
 
 _PROBATION_SECONDS = 300.0
-_PATIENCE = 5
-"""Start-up, the learner and the replay get this many times `stuck_seconds`."""
+PATIENCE = 5
+"""Start-up, the learner, the replay and a stall get this many times `stuck_seconds`."""
 _CLOSING_SECONDS = 10.0
 _ROLL_CALL_SECONDS = 0.5
 
@@ -237,7 +237,7 @@ class Roster:
         if member.where is None and not self._private:  # the status says what it waits for
             return float("inf")
         runs_user_code = member.started and member.role in PLAYERS
-        return self._config.stuck_seconds * (1 if runs_user_code else _PATIENCE)
+        return self._config.stuck_seconds * (1 if runs_user_code else PATIENCE)
 
     def _result(self, member: Member, call: futures.Future[Any]) -> object:
         try:

@@ -2,21 +2,19 @@
 
 from collections import Counter
 
-from qfleet.fleets.on_ray.roster import Roster
+from qfleet.fleets.on_ray.roster import PATIENCE, Roster
 from qfleet.fleets.protocol import STALL_SECONDS, Report
 from qfleet_core import clock
 from qfleet_core.config_sections import SupervisionConfig
 from qfleet_core.errors import TrainingError
 from qfleet_core.records import ActorReport, LearnerReport
 
-_PATIENCE = 5
-"""A stall that nothing explains ends the run after this many times `stuck_seconds`."""
 _UNEXPLAINED = "experience, although every role answers"
 
 
 class Stalls:
     def __init__(self, roster: Roster, config: SupervisionConfig) -> None:
-        self._roster, self._limit_seconds = roster, _PATIENCE * config.stuck_seconds
+        self._roster, self._limit_seconds = roster, PATIENCE * config.stuck_seconds
         self._updates, self._was_ready = 0, False
         self._moved_at = self._explained_at = self._watched_at = clock.now()
         self.waiting_for: str | None = None

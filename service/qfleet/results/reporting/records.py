@@ -107,13 +107,7 @@ def _read(folder: RunFolder) -> Record:
 
 
 def _settings(config: Config) -> dict[str, Any]:
-    inert = config.inert_keys()
-    tree = config.model_dump(mode="json")
-    return {
-        key: value
-        for key, value in leaves(tree)
-        if value != {} and ".".join(key.split(".")[:2]) not in inert
-    }
+    return {key: value for key, value in leaves(config.effective()) if value != {}}
 
 
 def _series(rows: list[dict[str, Any]], metric: str) -> Series:

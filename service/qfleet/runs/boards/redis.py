@@ -12,15 +12,11 @@ from qfleet.runs.folder import Which
 from qfleet.runs.status import Status
 from qfleet.runs.storage import transfer_seconds
 from qfleet_core.errors import BadInputError, did_you_mean
+from qfleet_core.extras import require_extra
 from qfleet_core.saved_policy import SavedPolicy
 
-try:
-    import redis
-except ImportError:
-    raise BadInputError(
-        "--redis needs qfleet's `redis` extra: in qfleet's source folder, run "
-        'pip install ".[redis]".'
-    ) from None
+require_extra("redis", "--redis", "redis")
+import redis  # noqa: E402
 
 _STATUSES = "qfleet:runs"
 _ANSWER_SECONDS = 5
