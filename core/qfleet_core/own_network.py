@@ -49,6 +49,8 @@ class OwnNetwork(nn.Module):
             tensor.data = tensor.data.contiguous()
 
     def forward(self, stacks: Stacks, noise: Noise = None) -> Tensor:
+        if self.training:  # dropout and BatchNorm stay out of passes that train nothing
+            self.own.train(torch.is_grad_enabled())
         # Copies, because the user's layers may work in place, or `view` what they are given.
         inputs = [x.clone(memory_format=torch.contiguous_format) for x in self.readers.read(stacks)]
         q: Tensor = self.own(self._arranged(inputs))

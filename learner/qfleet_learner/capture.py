@@ -6,17 +6,16 @@ import torch
 from torch import Tensor
 
 from qfleet_learner.feed import Batch, mapped
+from qfleet_learner.objective import Outcome
 
-Work = Callable[[], tuple[Tensor, ...]]
-Recorder = Callable[[Work, torch.Generator], tuple[Callable[[], None], tuple[Tensor, ...]]]
+Work = Callable[[], Outcome]
+Recorder = Callable[[Work, torch.Generator], tuple[Callable[[], None], Outcome]]
 """Gives a function that does the work again on the same memory, and the tensors that it fills."""
 
 _WARM_UPS = 3
 
 
-def cuda_graph(
-    work: Work, generator: torch.Generator
-) -> tuple[Callable[[], None], tuple[Tensor, ...]]:
+def cuda_graph(work: Work, generator: torch.Generator) -> tuple[Callable[[], None], Outcome]:
     # cuDNN and cuBLAS must have chosen their kernels and workspaces, on a side stream, beforehand.
     main, side = torch.cuda.current_stream(), torch.cuda.Stream()
     side.wait_stream(main)
@@ -35,22 +34,18 @@ def cuda_graph(
     return graph.replay, outputs
 
 
-class Captured:
+def captured(
+    update: Callable[[Batch], Outcome], example: Batch, generator: torch.Generator, record: Recorder
+) -> Callable[[Batch], Outcome]:
     """Stands in for `update`. Recording runs it a few times, so it moves the weights."""
+    inputs = mapped(example, Tensor.clone)
+    replay, outcome = record(lambda: update(inputs), generator)
 
-    def __init__(
-        self,
-        update: Callable[[Batch], tuple[Tensor, ...]],
-        example: Batch,
-        generator: torch.Generator,
-        record: Recorder,
-    ) -> None:
-        self._inputs = mapped(example, Tensor.clone)
-        self._replay, self._outputs = record(lambda: update(self._inputs), generator)
-
-    def __call__(self, batch: Batch) -> tuple[Tensor, ...]:
-        for recorded, new in zip(self._inputs, batch, strict=True):
+    def replayed(batch: Batch) -> Outcome:
+        for recorded, new in zip(inputs, batch, strict=True):
             if recorded is not None and new is not None:
                 recorded.copy_(new)
-        self._replay()
-        return tuple(output.clone() for output in self._outputs)
+        replay()
+        return outcome.mapped(Tensor.clone)
+
+    return replayed

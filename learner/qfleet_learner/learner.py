@@ -17,12 +17,14 @@ from qfleet_core.seeds import Stream, draw_seeds, generator
 from qfleet_core.sizing import cache_misfit, cache_slots
 from qfleet_core.spec import Spec
 from qfleet_learner.capture import cuda_graph
+from qfleet_learner.dqn import DQN
 from qfleet_learner.feed import Batch, Feed
 from qfleet_learner.gpu_meter import GpuMeter
+from qfleet_learner.objective import Objective, Outcome, joined
 from qfleet_learner.optimiser import part_for
 from qfleet_learner.staging import upload
 from qfleet_learner.trial import speed_up
-from qfleet_learner.update import Outcome, UpdateStep
+from qfleet_learner.update import UpdateStep
 
 Result = Weights | Priorities | None
 
@@ -41,20 +43,27 @@ def choose_device(setting: str, granted_gpu: bool = False) -> torch.device:
 class Learner:
     """Nothing leaves it, neither priorities nor weights, before it is known to be finite."""
 
-    def __init__(self, config: Config, spec: Spec, granted_gpu: bool = False) -> None:
+    def __init__(
+        self,
+        config: Config,
+        spec: Spec,
+        granted_gpu: bool = False,
+        objective: Objective | None = None,
+    ) -> None:
         self._config = config
         self.device = device = choose_device(config.learner.device, granted_gpu)
-        first_weights, noise = draw_seeds(generator(config.seed, Stream.LEARNER), 2).tolist()
+        first_weights, noise_seed = draw_seeds(generator(config.seed, Stream.LEARNER), 2).tolist()
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(first_weights)
             network = build_network(config.network, spec).to(device)
-        self.step = UpdateStep(config, network, torch.Generator(device).manual_seed(noise))
+        noise = torch.Generator(device).manual_seed(noise_seed)
+        self.step = UpdateStep(config, network, noise, objective or DQN(config))
         free_gpu_bytes = torch.cuda.mem_get_info()[0] if device.type == "cuda" else None
         if free_gpu_bytes is not None and (misfit := cache_misfit(config, spec, free_gpu_bytes)):
             raise TrainingError(misfit)
         self.feed = Feed(config, spec, cache_slots(config, spec, free_gpu_bytes), device)
         self._witness = blank_stacks(spec, 1).to(device)
-        self._sums, self._summed = np.zeros(4), 0
+        self._sums, self._summed = dict[str, float](), 0
         self._busy_seconds, self._gpu = 0.0, GpuMeter(device)
         self._knows_rewards = False
         self.method: str | None = None
@@ -131,9 +140,12 @@ class Learner:
             tensors[f"adam.variance.{name}"] = part_for(parameter, adam.variance)
         return tensors
 
+    def metrics(self) -> dict[str, float]:
+        """The means of the loss and of the step's metrics, since the last report."""
+        return {name: total / self._summed for name, total in self._sums.items()}
+
     def report(self) -> LearnerReport:
-        updates = self.step.updates
-        means = (self._sums / self._summed).tolist() if self._summed else []
+        updates, means = self.step.updates, self.metrics()
         report = LearnerReport(
             updates,
             updates * self._config.learner.batch_size,
@@ -141,10 +153,10 @@ class Learner:
             self.method,
             self.feed.used_bytes,
             self._busy_seconds,
-            *means,
+            *map(means.get, ("loss", "q_mean", "td_error", "gradient_norm")),
             **self._gpu.read(),
         )
-        self._sums, self._summed, self._busy_seconds = np.zeros(4), 0, 0.0
+        self._sums, self._summed, self._busy_seconds = {}, 0, 0.0
         return report
 
     def _timed(self, results: Iterator[Result]) -> Iterator[Result]:
@@ -183,15 +195,15 @@ class Learner:
             due = self.step.updates % config.publish_period_updates == 0
             yield self.weights() if due else None
 
-        stacked = Outcome(*map(torch.stack, zip(*outcomes, strict=True)))
-        sizes = stacked.errors.abs().ravel()
-        means = [stacked.loss.mean(), stacked.q.mean(), sizes.mean(), stacked.gradient_norm.mean()]
+        losses, priorities, metrics = joined(outcomes)
+        means = {name: each.float().mean() for name, each in (metrics | {"loss": losses}).items()}
         # Fetched together, so that the host waits for the device once.
-        fetched = torch.cat([torch.stack(means), sizes]).cpu().numpy()
+        fetched = torch.hstack([*means.values(), priorities]).cpu().numpy()
         summary, errors = fetched[: len(means)], fetched[len(means) :]
-        if not np.isfinite(summary).all():
+        if not np.isfinite(fetched).all():
             raise DivergedError(f"the loss is not finite by update {self.step.updates}")
-        self._sums += summary.astype(np.float64) * len(outcomes)
+        for name, mean in zip(means, summary.tolist(), strict=True):
+            self._sums[name] = self._sums.get(name, 0.0) + mean * len(outcomes)
         self._summed += len(outcomes)
         for part in draw.parts if self._config.prioritised else ():
             yield Priorities(part.shard, part.replay_id, part.keys, errors[part.places])

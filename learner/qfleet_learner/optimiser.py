@@ -5,19 +5,14 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 
-def _views(flat: Tensor, like: list[Tensor]) -> list[Tensor]:
-    """Consecutive parts of `flat`, each with the shape and memory order of a tensor in `like`."""
-    parts = flat.split([tensor.numel() for tensor in like])
-    return [part.as_strided(t.shape, t.stride()) for part, t in zip(parts, like, strict=True)]
-
-
 def flatten(network: nn.Module) -> Tensor:
     """Moves a network's parameters, then its float buffers, into one tensor, and returns that."""
     tensors: list[Tensor] = [*network.parameters()]
     tensors += [buffer for buffer in network.buffers() if buffer.dtype == torch.float32]
-    flat = tensors[0].new_empty(sum(tensor.numel() for tensor in tensors))
-    for tensor, view in zip(tensors, _views(flat, tensors), strict=True):
-        tensor.data = view.copy_(tensor.detach())
+    sizes = [tensor.numel() for tensor in tensors]
+    flat = tensors[0].new_empty(sum(sizes))
+    for tensor, part in zip(tensors, flat.split(sizes), strict=True):
+        tensor.data = part.as_strided(tensor.shape, tensor.stride()).copy_(tensor.detach())
     return flat
 
 
@@ -33,8 +28,8 @@ class FlatAdam:
         parameters: list[Tensor] = list(network.parameters())
         self._weights = flat[: sum(parameter.numel() for parameter in parameters)]
         self._gradient = torch.zeros_like(self._weights)
-        for parameter, view in zip(parameters, _views(self._gradient, parameters), strict=True):
-            parameter.grad = view
+        for parameter in parameters:
+            parameter.grad = part_for(parameter, self._gradient)
         self._epsilon, self._max_norm = epsilon, max_norm
         self.mean = torch.zeros_like(self._weights)
         self.variance = torch.zeros_like(self._weights)

@@ -9,11 +9,6 @@ def pick(returns: Tensor, actions: Tensor) -> Tensor:
     return returns.gather(2, actions.view(-1, 1, 1).expand(-1, returns.shape[1], 1)).squeeze(2)
 
 
-def allowed_only(q: Tensor, barred: Tensor | None) -> Tensor:
-    """Q-values, with −∞ for barred actions, which no maximum or softmax then chooses. [B, A]"""
-    return q if barred is None else q.masked_fill(barred, -torch.inf)
-
-
 def greedy_value(returns: Tensor, chooser_q: Tensor) -> Tensor:
     """The returns of the action that `chooser_q` rates best. [B, N, A], [B, A] -> [B, N]
 

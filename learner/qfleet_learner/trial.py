@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from qfleet_learner.capture import Captured, Recorder
+from qfleet_learner.capture import Recorder, captured
 from qfleet_learner.feed import Batch, mapped
 from qfleet_learner.optimiser import part_for
 from qfleet_learner.update import UpdateStep
@@ -51,7 +51,7 @@ def speed_up(
     def capture() -> None:
         assert record is not None
         step.optimiser.learning_rate.zero_()
-        step.descend = Captured(eager, batch, step.generator, record)
+        step.descend = captured(eager, batch, step.generator, record)
 
     if dtype != torch.float32:
         if fault := trial(lambda: step.compute_in(dtype), _BFLOAT16_TOLERANCE):
@@ -72,8 +72,9 @@ def _effects(step: UpdateStep, batch: Batch) -> dict[str, Tensor]:
         adam.mean.zero_()
         step.descend(batch)
         adam.learning_rate.fill_(1e-4)
-        errors, q, *_ = step.descend(batch)
-        effects = {"values": torch.cat([q, q + errors]), "movement": step.online_flat - before}
+        _, priorities, metrics = step.descend(batch)
+        values = torch.cat([priorities, *(each for each in metrics.values() if each.dim())])
+        effects = {"values": values, "movement": step.online_flat - before}
         # Layer by layer, because the head's gradient would hide a wrong one in the torso.
         for name, parameter in step.online.named_parameters():
             if parameter.dim() > 1:

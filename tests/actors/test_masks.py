@@ -9,8 +9,8 @@ from acting import play, set_up
 from qfleet_actors.exploration import boltzmann, epsilon_greedy
 from qfleet_core.encoding import Encoder
 from qfleet_core.networks import QNetwork
+from qfleet_learner.dqn import DQN
 from qfleet_learner.feed import Batch
-from qfleet_learner.update import UpdateStep
 from quizzes import train
 from worlds import World, world
 
@@ -63,9 +63,9 @@ def test_targets_value_only_allowed_actions(settings, wanted):
     frames = np.zeros((1, *spec.frame_shape), spec.dtype)
     Encoder(spec).write(frames, 0, 0, [1, 1, 1, 0])
     stacks = torch.from_numpy(frames[None])
-    batch = Batch(stacks, torch.tensor([2]), torch.zeros(1), torch.tensor([0.5]), stacks, None)
-    outcome = UpdateStep(config, network, torch.Generator())(batch, learning_rate=0.0)
-    assert outcome.errors.item() == pytest.approx(wanted - 3, abs=1e-5)
+    batch = Batch(stacks, torch.tensor([2]), torch.tensor([9.0]), torch.tensor([0.5]), stacks, None)
+    outcome = DQN(config)(network, network, batch, torch.Generator())
+    assert outcome.priorities.item() == pytest.approx(9 + wanted - 3, abs=1e-5)
 
 
 def test_evaluation_and_policies_obey_masks():

@@ -88,7 +88,7 @@ def trained(recipe, device, dtype=torch.float32, record=None):
     first = next(batches(1, device))
     notes, before = speed_up(step, first, dtype, record), step.online_flat.clone()
     rates = [1e-3 / (1 + number) for number in range(8)]
-    errors = [step(*pair).errors for pair in zip(batches(8, device), rates, strict=True)]
+    errors = [step(*pair).priorities for pair in zip(batches(8, device), rates, strict=True)]
     return notes, torch.stack(errors), step.online_flat - before
 
 

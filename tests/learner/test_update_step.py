@@ -11,6 +11,7 @@ from torch.testing import assert_close
 from qfleet_core.config import Config
 from qfleet_core.networks import QNetwork, get_weights, set_weights
 from qfleet_core.spec import Spec
+from qfleet_learner.dqn import DQN
 from qfleet_learner.feed import Batch
 from qfleet_learner.optimiser import FlatAdam, flatten
 from qfleet_learner.update import UpdateStep
@@ -34,7 +35,9 @@ def update_step(network, **learner):
     torch.manual_seed(0)
     network = {"hidden": [8, 8]} | network
     config = Config(env={"id": "Any-v0"}, network=network, learner=learner)
-    return config, UpdateStep(config, QNetwork(config.network, SPEC), torch.Generator())
+    return config, UpdateStep(
+        config, QNetwork(config.network, SPEC), torch.Generator(), DQN(config)
+    )
 
 
 def random_batch(weighted=False):
@@ -100,9 +103,10 @@ class NaiveStep:
         config, wanted = self.config, list(self.targets(batch))
         fractions = self.fractions()
         returns = self.online.returns(batch.observations, fractions, self.rng)
-        loss, errors = 0, []
+        loss, q, errors = 0, [], []
         for i, action in enumerate(batch.actions):
-            errors.append(wanted[i].mean() - returns[i, :, action].mean())
+            q.append(returns[i, :, action].mean().detach())
+            errors.append(abs(wanted[i].mean() - q[i]))
             for j, predicted in enumerate(returns[i, :, action]):
                 for delta in wanted[i] - predicted:
                     linear = config.loss == "huber" and abs(delta) > 1
@@ -121,7 +125,8 @@ class NaiveStep:
             online, mix = self.online.state_dict(), config.target_mix
             held = self.target.state_dict().items()
             self.target.load_state_dict({k: mix * online[k] + (1 - mix) * v for k, v in held})
-        return torch.stack(errors).detach(), loss.detach(), norm
+        metrics = {"q_mean": torch.stack(q), "td_error": torch.stack(errors), "gradient_norm": norm}
+        return loss.detach(), torch.stack(errors), metrics
 
 
 def combination(seed):
@@ -155,7 +160,9 @@ def test_any_combination_of_options_updates_as_a_naive_twin_does(seed):
     for _ in range(5):
         batch = random_batch(weighted)
         outcome = step(batch, RATE)
-        assert_close((outcome.errors, outcome.loss, outcome.gradient_norm), twin(batch), **close)
+        assert_close(
+            (outcome.losses.mean(), outcome.priorities, outcome.metrics), twin(batch), **close
+        )
     assert_close(step.online.state_dict(), twin.online.state_dict(), **close)
     if config.learner.target_network:
         assert_close(step.target.state_dict(), twin.target.state_dict(), **close)
