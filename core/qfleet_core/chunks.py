@@ -5,9 +5,8 @@ Row r of a chunk is the step that starts from frame `r + stack - 1`, so the chun
 that its transitions need.
 """
 
-import cramjam
-import lz4.block
 import numpy as np
+from cramjam import lz4
 
 from qfleet_core.spec import Array
 
@@ -32,15 +31,16 @@ def compress(frames: Array) -> bytes:
 
     The effort would be wasted on a quiet picture, and on one that hardly compresses.
     """
-    blob: bytes = lz4.block.compress(frames, store_size=False)
-    if BUSY_CHUNK_BYTES < len(blob) < frames.nbytes // 8:
-        blob = lz4.block.compress(frames, "high_compression", store_size=False, compression=4)
-    return blob
+    data = frames.data.cast("B")
+    blob = lz4.compress_block(data, store_size=False)
+    if BUSY_CHUNK_BYTES < len(blob) < len(data) // 8:
+        blob = lz4.compress_block(data, mode="high_compression", compression=4, store_size=False)
+    return bytes(blob)
 
 
 def decompress(blob: bytes, chunk: memoryview) -> None:
-    """Decodes straight into `chunk`, the bytes of all its frames, which lz4's own API cannot."""
-    if (size := cramjam.lz4.decompress_block_into(blob, chunk, len(chunk))) != len(chunk):
+    """Decodes straight into `chunk`, the bytes of all its frames."""
+    if (size := lz4.decompress_block_into(blob, chunk, len(chunk))) != len(chunk):
         raise ValueError(f"a chunk holds {size} bytes of frames, not {len(chunk)}")
 
 
