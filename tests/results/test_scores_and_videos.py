@@ -195,6 +195,26 @@ def test_a_gif_is_exact_and_keeps_time_at_a_rate_that_browsers_show():
     assert all((picture == pictures[picture[..., 1].max()]).all() for picture in shown)
 
 
+def test_a_gif_has_more_colours_than_one_palette_and_the_size_of_its_first_picture():
+    pictures = np.random.default_rng(0).integers(256, size=(3, 8, 32, 3), dtype=np.uint8)
+    with open_video(Path("a.gif"), fps=30) as video:
+        for picture in (*pictures, np.full((40, 9, 3), 77, np.uint8)):
+            video.add(picture)
+    shown, seconds = decoded("a.gif")
+    assert np.array_equal(shown[:3], pictures)
+    assert shown[3] == pytest.approx(np.full((8, 32, 3), 77), abs=1)
+    assert seconds == pytest.approx(4 / 30, abs=0.01)
+
+
+def test_a_gif_chooses_a_palette_for_each_picture_that_has_too_many_colours():
+    ramp = np.stack([*np.mgrid[:64, :64], np.zeros((64, 64))], -1).astype(np.uint8)
+    pictures = [ramp, 255 - ramp, ramp]
+    with open_video(Path("a.gif"), fps=10) as video:
+        for picture in pictures:
+            video.add(picture)
+    assert np.abs(np.array(decoded("a.gif")[0]) - pictures).mean() < 2
+
+
 def test_an_environment_that_takes_no_render_mode_is_filmed_all_the_same():
     (steps,) = qfleet.play(train("run", "AlwaysPainted-v0"), "a.gif").scores
     assert len(decoded("a.gif")[0]) == steps + 1

@@ -128,7 +128,7 @@ def _video_path(video: Location) -> Path:
     path = Path(video).expanduser()
     if path.suffix.lower() not in (".mp4", ".gif") or path.is_dir() or "://" in str(video):
         raise BadInputError(f"--video {video} should be a local file that ends in .mp4 or .gif.")
-    require_extra("video", "A video", "av", "PIL")
+    require_extra("video", "A video", "av")
     return path
 
 
