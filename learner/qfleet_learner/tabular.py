@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from qfleet_core.records import LearnerState
 from qfleet_core.spec import Array
 
 _NO_REAL_BOUND = 1e6  # many environments write the largest float32 for "unbounded"
@@ -38,6 +39,14 @@ class TableLearner:
         self.q = np.full((cells, actions), start)
         self._visits = np.zeros(self.q.shape, np.int64)
         self.updates = 0
+
+    def state(self) -> LearnerState:
+        return LearnerState(self.updates, {"q": self.q.copy(), "visits": self._visits.copy()})
+
+    def restore(self, state: LearnerState) -> None:
+        """A single number stands for every entry."""
+        self.updates = state.updates
+        self.q[:], self._visits[:] = state.tensors["q"], state.tensors["visits"]
 
     def update(
         self, cells: Array, actions: Array, rewards: Array, discounts: Array, next_cells: Array

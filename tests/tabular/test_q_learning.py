@@ -1,4 +1,3 @@
-import signal
 from pathlib import Path
 
 import gymnasium as gym
@@ -116,20 +115,6 @@ def test_an_endless_world_is_given_a_time_limit(monkeypatch):
     assert (found.episode_scores, found.run.last_eval_capped) == ([1000], 100)
 
 
-def test_an_interrupt_keeps_what_was_learned(monkeypatch):
-    real = TableLearner.update
-
-    def update(self, *transitions):
-        real(self, *transitions)
-        signal.raise_signal(signal.SIGINT)
-
-    monkeypatch.setattr(TableLearner, "update", update)
-    with pytest.raises(KeyboardInterrupt):
-        learn(ENDINGS)
-    assert RunFolder("run").status().state == "stopped"
-    assert qfleet.load_policy("run").updates == 16
-
-
 @pytest.mark.parametrize(
     ("env_id", "options", "message"),
     [
@@ -147,12 +132,6 @@ def test_bad_input_is_refused_before_anything_is_written(env_id, options, messag
     with pytest.raises(qfleet.BadInputError, match=message):
         learn(env_id, **options)
     assert not Path("run").exists()
-
-
-def test_an_existing_run_is_not_overwritten():
-    learn(ENDINGS, episodes=1)
-    with pytest.raises(qfleet.BadInputError, match="--out"):
-        learn(ENDINGS, episodes=1)
 
 
 def test_a_tuple_of_categories_has_a_row_for_each_combination():

@@ -7,6 +7,7 @@ from qfleet.capacity import machine, memory
 from qfleet.capacity.footprint import Footprint, Sizes
 from qfleet.capacity.survey import survey
 from qfleet.runs.roles import Role
+from qfleet.runs.table_settings import TableSettings
 from qfleet.user_code import trust
 from qfleet_actors.envs import open_env, staying_put
 from qfleet_actors.probe import Probe, find_spec, probe
@@ -14,7 +15,7 @@ from qfleet_core import gpus
 from qfleet_core.config import Config
 from qfleet_core.config_sections import EnvConfig, StopConfig
 from qfleet_core.errors import BadInputError
-from qfleet_core.saved_policy import PolicyInfo, Provenance
+from qfleet_core.saved_policy import PolicyInfo, Provenance, TableInfo
 from qfleet_core.sizing import cache_misfit
 from qfleet_core.spec import Spec
 
@@ -36,13 +37,15 @@ class Plan:
     """Of this machine, or of the whole cluster, at launch."""
     code: Provenance = field(default_factory=Provenance)
     sizes: Sizes = field(default_factory=Sizes)
+    table: TableSettings | None = None
+    """For a table's run, in place of the config's network and stop conditions."""
 
     def policy_info(self, env_steps: int = 0, score: float | None = None) -> PolicyInfo:
         config = self.config
         return PolicyInfo(
             env=config.env,
             spec=self.spec,
-            network=config.network,
+            network=TableInfo(bins=self.table.bins) if self.table else config.network,
             eval=config.eval,
             env_steps=env_steps,
             score=score,

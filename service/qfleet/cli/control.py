@@ -25,7 +25,7 @@ def scale(
 
 @app.command()
 def stop(run: Run, redis: Redis = None) -> None:
-    """Save a run and end it. The same `train` command resumes it."""
+    """Save a run and end it. The same `train` or `solve` command resumes it."""
     from qfleet.runs import control
 
     status = control.stop(run, redis=redis)

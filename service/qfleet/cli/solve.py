@@ -47,7 +47,7 @@ def solve(
     ] = None,
     seed: Annotated[int, typer.Option(help="Decides the episodes.")] = 0,
     out: Annotated[
-        str | None, typer.Option(metavar="RUN", help="Save the table in this run folder.")
+        str | None, typer.Option(metavar="RUN", help="Save the table here, or resume Q-learning.")
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -88,7 +88,7 @@ def solve(
         "policy": found.policy.tolist(),
     }
     if found.run:
-        result |= {"run": found.run.run, "eval_score": found.run.eval_score}
+        result |= found.run.model_dump(include={"run", "state", "eval_score"})
     if found.episode_scores:
         result["episode_scores"] = found.episode_scores
     print(json.dumps(result))
@@ -122,5 +122,6 @@ def _describe(found: "EnvSolution") -> str:
             f"{scores.index(max(scores)) + 1:,} of {len(scores):,}."
         )
     if found.run:
-        parts.append(f"Best evaluation {found.run.eval_score:g}.\nRun: {found.run.run}")
+        stopped = "Stopped; the same command resumes it. " * (found.run.state == "stopped")
+        parts.append(f"{stopped}Best evaluation {found.run.eval_score:g}.\nRun: {found.run.run}")
     return "\n\n".join(parts)

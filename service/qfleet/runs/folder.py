@@ -7,10 +7,12 @@ from typing import Any, Literal
 from pydantic import ValidationError
 from pydantic_core import from_json
 
+from qfleet.runs import table_settings
 from qfleet.runs.lease import Lease
 from qfleet.runs.status import Status
 from qfleet.runs.storage import Location, Storage
 from qfleet.runs.stored_config import completed
+from qfleet.runs.table_settings import TableSettings
 from qfleet_core import config_text
 from qfleet_core.config import Config
 from qfleet_core.errors import BadInputError
@@ -83,6 +85,18 @@ class RunFolder:
             )
         except ValidationError as error:
             raise BadInputError(f"{name} is damaged. {error}") from None
+
+    def table_settings(self) -> TableSettings:
+        try:
+            return TableSettings.model_validate_json(self.read(table_settings.FILE))
+        except ValidationError as error:
+            raise BadInputError(f"{self}/{table_settings.FILE} is damaged. {error}") from None
+
+    def write_settings(self, settings: Config | TableSettings) -> None:
+        if isinstance(settings, Config):
+            self.write("config.yaml", config_text.dump(settings).encode())
+        else:
+            self.write(table_settings.FILE, settings.model_dump_json(indent=2).encode())
 
     def status(self) -> Status:
         """The last status written, or `lost` if its trainer has since vanished.

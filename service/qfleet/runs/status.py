@@ -192,7 +192,7 @@ class Status(BaseModel, frozen=True, use_attribute_docstrings=True):
             reason = f"its trainer has been silent for {silence:,.0f} s"
         else:
             return self
-        return self.ended("lost", f"{reason}. The same `qfleet train` command resumes it")
+        return self.ended("lost", f"{reason}. The same command resumes it")
 
     def ended(self, state: State, reason: str | None) -> "Status":
         """Without what holds only of a live run."""

@@ -1,30 +1,31 @@
-"""Tabular Q-learning: the actors' rollout and exploration, joined to the learner's table."""
+"""Tabular Q-learning as a fleet: the actors' rollout and exploration, and the learner's table."""
 
 import math
+import os
+import socket
 import time
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
-from statistics import fmean
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 
 import numpy as np
 import torch
 from gymnasium import spaces
 
-from qfleet.monitoring.terminal import Display
-from qfleet.runs.folder import RunFolder
-from qfleet.runs.status import Status
-from qfleet.tabular.table_run import TableRun, time_limit_steps
-from qfleet.training.interrupts import Interrupts
+from qfleet.capacity.plan import Plan
+from qfleet.fleets.protocol import Report, Snapshot, Task
+from qfleet.runs.status import Process
+from qfleet.runs.table_settings import TableSettings
+from qfleet_actors.envs import find_env, open_env
+from qfleet_actors.evaluator import Evaluator
 from qfleet_actors.exploration import boltzmann, epsilon_greedy
-from qfleet_actors.probe import probe
 from qfleet_actors.returns import n_step_returns
 from qfleet_actors.rollout import Rollout, make_envs
-from qfleet_core.config import Config
+from qfleet_core import records
 from qfleet_core.config_sections import EnvConfig
-from qfleet_core.config_values import Schedule
 from qfleet_core.errors import BadInputError
-from qfleet_core.seeds import Stream, draw_seeds, generator, keeping_globals
+from qfleet_core.networks import get_weights
+from qfleet_core.records import Evaluation, LearnerState, Weights
+from qfleet_core.seeds import Stream, draw_seeds, generator
 from qfleet_core.spec import Array, Spec
 from qfleet_core.table import QTable
 from qfleet_learner.tabular import TableLearner, bin_edges, hopeful_value
@@ -33,142 +34,148 @@ _DEFAULT_BINS = 8
 _MAX_ENTRIES = 2**24
 _ENVS = 16
 _SURVEY_STEPS = 128
+_STAND_IN_LIMIT_STEPS = 1_000
 _EVALUATIONS = 10
+_SLICE_SECONDS = 0.2
 
 
-@dataclass(frozen=True)
-class Learned:
-    q: Array
-    """[cells, actions] The best evaluated table."""
-    updates: int
-    scores: list[float]
-    """Of the training episodes, in the order in which they ended."""
-    status: Status
+class TableFleet:
+    """Plays a fixed number of episodes, several at once, and learns from every step.
 
+    It explores with ε = 1/√(episode + 1), or by Boltzmann with a temperature over the episodes.
+    Those under way are no part of a checkpoint, and a resume begins them again.
+    """
 
-class _Episodes:
-    """Plays a fixed number of episodes, several at once, and learns from every step."""
+    ready = has_model = True
+    missing = waiting_for = None
+    cores, effort, free_evaluation = 1, 0.0, -math.inf
+    """Each tenth of the episodes affords one evaluation, so that timing decides nothing."""
 
-    def __init__(
-        self,
-        rollout: Rollout,
-        table: QTable,
-        learner: TableLearner,
-        gamma: float,
-        count: int,
-        temperature: Schedule | None,
-        rng: np.random.Generator,
-    ) -> None:
-        self._rollout, self._table, self._learner, self._rng = rollout, table, learner, rng
-        self._gamma, self._count, self._temperature = gamma, count, temperature
-        self._numbers = np.arange(len(rollout.stacks))
-        self._cells = self._observe()
-        self.scores: list[float] = []
+    def __init__(self, plan: Plan, asked: TableSettings, state: LearnerState | None) -> None:
+        self._asked, self._table = asked, QTable(plan.spec, asked.bins)
+        self._rng = generator(asked.seed, Stream.ACTOR, *([state.updates] if state else []))
+        state = state or _first_state(asked, plan.spec, self._rng)
+        self._learner = TableLearner(len(self._table.q), plan.spec.actions, 0.0)
+        self._learner.restore(state)
+        if asked.bins:
+            self._table.edges.copy_(torch.tensor(state.tensors["edges"]))
+        self._scores: list[float] = state.tensors.get("scores", np.zeros(0)).tolist()
+        self._reported = played = len(self._scores)
+        self._evaluator = Evaluator(plan.policy_info())
+        self._evaluating: Iterator[Evaluation | None] | None = None
+        self._numbers = np.arange(played, min(asked.episodes, played + _ENVS))
+        """Of the episode that each environment plays."""
+        self._rollout: Rollout | None = None
+        if not self.exhausted:
+            self._rollout = _rollout(asked.env, plan.spec, len(self._numbers), self._rng)
+            self._cells = self._observe(self._rollout)
 
-    def step(self) -> None:
+    @property
+    def exhausted(self) -> bool:
+        return len(self._scores) >= self._asked.episodes
+
+    def advance(self) -> list[Report]:
+        deadline = time.monotonic() + _SLICE_SECONDS
+        while time.monotonic() < deadline:
+            if self._evaluating:
+                if evaluation := next(self._evaluating):
+                    self._evaluating = None
+                    return [evaluation]
+            elif self._rollout and self.free_evaluation < 0:
+                self._step(self._rollout)
+            else:
+                time.sleep(0.005)  # the supervisor may be waiting for a checkpoint
+                break
+        return self._reports()
+
+    def weights(self) -> Weights:
+        self._table.q.copy_(torch.from_numpy(self._learner.learned()))
+        return get_weights(self._table, self._learner.updates)
+
+    def evaluate(self, task: Task) -> None:
+        self.free_evaluation = -math.inf
+        self._evaluating = self._evaluator.steps(task.weights, self._asked.seed, *task.episodes)
+
+    def effort_of(self, evaluation: Evaluation) -> float:
+        return 0.0
+
+    def scale(self, actors: int) -> None:
+        raise BadInputError("A table learns in one process, and cannot be scaled.")
+
+    def snapshot(self, saved_keys: Sequence[int] | None) -> Snapshot:
+        state, edges = self._learner.state(), self._table.edges if self._asked.bins else ()
+        state.tensors.update(scores=np.array(self._scores), edges=np.asarray(edges))
+        return Snapshot(lambda: state)
+
+    def halt(self) -> list[Report]:
+        rollout, self._rollout, self._evaluating = self._rollout, None, None
+        if rollout:
+            rollout.close()
+        return self._reports()
+
+    def processes(self) -> list[Process]:
+        return [Process(role="actor", node=socket.gethostname(), pid=os.getpid())]
+
+    def close(self) -> None:
+        self.halt()
+        self._evaluator.close()
+
+    def _step(self, rollout: Rollout) -> None:
         q = self._learner.q[self._cells]
-        if self._temperature is None:
-            actions = epsilon_greedy(q, 1 / np.sqrt(self._numbers + 1), self._rng)
+        if self._asked.temperature:
+            actions = boltzmann(q, self._exploration(), self._rng)
         else:
-            actions = boltzmann(q, self._temperature.at(len(self.scores)), self._rng)
-        step = self._rollout.step(actions)
-        cells, self._cells = self._cells, self._observe()
+            actions = epsilon_greedy(q, 1 / np.sqrt(self._numbers + 1), self._rng)
+        step = rollout.step(actions)
+        cells, self._cells = self._cells, self._observe(rollout)
         rewards, discounts, _ = n_step_returns(
-            step.rewards[None], step.terminal[None], step.last[None], self._gamma, 1
+            step.rewards[None], step.terminal[None], step.last[None], self._asked.gamma, 1
         )
-        wanted = self._numbers < self._count
+        wanted = self._numbers < self._asked.episodes
         transitions = (cells, actions, rewards[0], discounts[0], self._cells)
         self._learner.update(*(field[wanted & step.real] for field in transitions))
-        for env, score in zip(np.flatnonzero(step.last), self._rollout.take_scores(), strict=True):
+        for env, score in zip(np.flatnonzero(step.last), rollout.take_scores(), strict=True):
             if wanted[env]:
-                self.scores.append(score)
+                self._scores.append(score)
                 self._numbers[env] = self._numbers.max() + 1
+                if len(self._scores) * _EVALUATIONS % self._asked.episodes < _EVALUATIONS:
+                    self.free_evaluation = math.inf
 
-    def progress(self) -> dict[str, Any]:
-        """The fields of a status."""
-        done, updates, temperature = len(self.scores), self._learner.updates, self._temperature
-        return {
-            "episodes": done,
-            "progress": done / self._count,
-            "env_steps": updates,
-            "updates": updates,
-            "samples": updates,
-            "train_score": fmean(self.scores[-100:]) if done else None,
-            "exploration": temperature.at(done) if temperature else 1 / math.sqrt(done + 1),
-        }
+    def _exploration(self) -> float:
+        if not self._asked.temperature:
+            return 1 / math.sqrt(len(self._scores) + 1)
+        first, last = self._asked.temperature
+        return first + (last - first) * min(1.0, len(self._scores) / self._asked.episodes)
 
-    def _observe(self) -> Array:
-        return self._table.cells(torch.from_numpy(self._rollout.stacks)).numpy()
+    def _observe(self, rollout: Rollout) -> Array:
+        return self._table.cells(torch.from_numpy(rollout.stacks)).numpy()
+
+    def _reports(self) -> list[Report]:
+        scores, self._reported = self._scores[self._reported :], len(self._scores)
+        updates = self._learner.updates
+        steps = updates if self._asked.episodes else 0  # a planner's table took none
+        return [
+            *([records.ActorReport(0, scores, self._exploration(), 0.0)] if steps else []),
+            records.GateReport(steps, weight_lag_updates=0, sampler_state=None),
+            records.LearnerReport(updates, steps, "cpu", None, cache_bytes=0, busy_seconds=0.0),
+        ]
 
 
-@keeping_globals()
-def learn(
-    config: Config,
-    space: spaces.Space[Any],
-    episodes: int,
-    bins: int | None,
-    temperature: Schedule | None,
-    folder: RunFolder,
-    progress: bool,
-) -> Learned:
-    """Explores with ε = 1/√(episode + 1), or by Boltzmann with a temperature over episodes."""
-    env, gamma = config.env, config.learner.gamma
-    spec = probe(env, chunk_frames=2, serial=True).spec
+def time_limit_steps(env: EnvConfig) -> int:
+    """The environment's own limit, or a stand-in, so that every episode ends."""
+    limit = env.kwargs.get("max_episode_steps") or find_env(env.id).max_episode_steps
+    return limit if isinstance(limit, int) and limit > 0 else _STAND_IN_LIMIT_STEPS
+
+
+def checked_bins(env: EnvConfig, spec: Spec, bins: int | None) -> int | None:
+    """Refuses an environment that a table cannot learn."""
+    limit = f"more than the {_MAX_ENTRIES:,} entries that a table may have"
+    network = f"train a network: qfleet train {env.id}"
     if spec.habits.alone:
         raise BadInputError(
             f"Only one instance of {env.id} can exist at a time, and a table learns from several. "
-            f"Instead, train a network: qfleet train {env.id}"
+            f"Instead, {network}"
         )
-    bins = _checked_bins(env, spec, bins)
-    rng = generator(config.seed, Stream.ACTOR)
-    seen, mean_reward = _survey(env, spec, rng)
-    run = TableRun(folder, env, spec, bins, config.seed)
-    if bins is not None:
-        assert isinstance(space, spaces.Box)
-        low, high = (bound.ravel().astype(float) for bound in (space.low, space.high))
-        run.table.edges.copy_(torch.from_numpy(bin_edges(low, high, seen, bins)))
-    start = hopeful_value(mean_reward, gamma, time_limit_steps(env))
-    learner = TableLearner(len(run.table.q), spec.actions, start)
-
-    with Interrupts() as interrupts, ExitStack() as stack:
-        stack.callback(run.close)
-        rollout = stack.enter_context(closing(_rollout(env, spec, min(_ENVS, episodes), rng)))
-        display = stack.enter_context(closing(Display())) if progress else None
-        play = _Episodes(rollout, run.table, learner, gamma, episodes, temperature, rng)
-
-        def show(**fields: Any) -> None:
-            rate = learner.updates / max(run.status.train_seconds, 1)
-            fields.update(env_steps_per_second=rate, samples_per_second=rate)
-            run.report(**play.progress(), **fields)
-            if display:
-                display.show(run.status)
-
-        interrupts.hold()
-        show(state="running")
-        try:
-            for due in np.unique(np.ceil(np.linspace(0, episodes, _EVALUATIONS + 1)[1:])):
-                while len(play.scores) < due and not interrupts.received:
-                    play.step()
-                    if time.time() > run.status.time + 1:
-                        show()
-                show()
-                if run.offer(q := learner.learned(), learner.updates):
-                    best = q
-                if interrupts.received:
-                    break
-        except BaseException as error:
-            show(state="failed", reason=str(error))
-            raise
-        if interrupts.received:
-            show(state="stopped", reason=f"interrupted by {interrupts.received.name}")
-        else:
-            show(state="finished", reason=f"played {episodes:,} episodes")
-    return Learned(best, learner.updates, play.scores, run.status)
-
-
-def _checked_bins(env: EnvConfig, spec: Spec, bins: int | None) -> int | None:
-    limit = f"more than the {_MAX_ENTRIES:,} entries that a table may have"
-    network = f"train a network: qfleet train {env.id}"
     if spec.categories:
         if bins is not None:
             raise BadInputError(f"bins={bins} would have no effect: {env.id} has discrete states.")
@@ -197,12 +204,21 @@ def _rollout(env: EnvConfig, spec: Spec, count: int, rng: np.random.Generator) -
     return Rollout(make_envs(limited, spec, seeds), env, spec, seeds)
 
 
-def _survey(env: EnvConfig, spec: Spec, rng: np.random.Generator) -> tuple[Array, float]:
-    """The observations [N, dimensions] and the mean reward of a little random play."""
+def _first_state(asked: TableSettings, spec: Spec, rng: np.random.Generator) -> LearnerState:
+    """The first values and the bins' edges, from a little random play."""
     seen, rewards = [], []
-    with closing(_rollout(env, spec, _ENVS, rng)) as rollout:
+    with closing(_rollout(asked.env, spec, _ENVS, rng)) as rollout:
         for _ in range(_SURVEY_STEPS):
             step = rollout.step(rng.integers(spec.actions, size=_ENVS))
             seen.append(rollout.stacks.reshape(_ENVS, -1).astype(float))
             rewards.append(step.rewards[step.real])
-    return np.concatenate(seen), float(np.concatenate(rewards).mean())
+    mean_reward = float(np.concatenate(rewards).mean())
+    start = hopeful_value(mean_reward, asked.gamma, time_limit_steps(asked.env))
+    tensors = {"q": np.array(start), "visits": np.array(0)}
+    if asked.bins:
+        with open_env(asked.env) as world:
+            space = world.observation_space
+        assert isinstance(space, spaces.Box)
+        low, high = (bound.ravel().astype(float) for bound in (space.low, space.high))
+        tensors["edges"] = bin_edges(low, high, np.concatenate(seen), asked.bins)
+    return LearnerState(0, tensors)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import closing
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 
 from qfleet.runs.folder import RunFolder
 from qfleet.runs.status import Status
+from qfleet.runs.table_settings import TableSettings
 from qfleet.settings.validation import validate
 from qfleet.tabular import grids
 from qfleet.user_code.import_path import allow_imports_from
@@ -18,8 +18,6 @@ from qfleet.user_code.trust import current_folder
 from qfleet_actors.envs import open_env
 from qfleet_actors.spaces import describe
 from qfleet_actors.wrapping import Env
-from qfleet_core.config import Config
-from qfleet_core.config_values import Schedule
 from qfleet_core.errors import BadInputError
 from qfleet_core.seeds import keeping_globals
 from qfleet_core.spec import Spec
@@ -33,7 +31,6 @@ _PLANNERS = {
     "value-iteration": planning.iterate_values,
     "policy-iteration": planning.iterate_policies,
 }
-_DEFAULT_EPISODES = {"discrete": 10_000, "binned": 2_000}
 
 
 @dataclass(frozen=True)
@@ -65,6 +62,7 @@ def solve(
 
     `episodes`, `bins` and `temperature` (a constant, or its first and last value) are Q-learning's.
     Q-learning always saves a run, by default under runs/. A planner saves one only to `out`.
+    If `out` holds Q-learning with the same settings, it goes on until it has played `episodes`.
     """
     if method not in (methods := [*_PLANNERS, "q-learning"]):
         raise BadInputError(f"method={method} should be one of {', '.join(methods)}.")
@@ -75,11 +73,17 @@ def solve(
     for name, value, least in (("episodes", episodes, 1), ("bins", bins, 2)):
         if value is not None and not (isinstance(value, Integral) and value >= least):
             raise BadInputError(f"{name}={value} should be a whole number, at least {least}.")
-    settings = {
-        "env": {"id": env, "kwargs": env_kwargs or {}, "use_action_mask": False},
-        "learner": {"gamma": gamma},
-    }
-    config = validate(settings | {"seed": seed}, {})
+    named = {"id": env, "kwargs": env_kwargs or {}, "use_action_mask": False}
+    config = validate({"env": named, "learner": {"gamma": gamma}, "seed": seed}, {})
+    asked = TableSettings(
+        method=method,
+        env=config.env,
+        gamma=gamma,
+        seed=config.seed,
+        episodes=episodes or 0,
+        bins=bins,
+        temperature=None if temperature is None else _first_and_last(temperature),
+    )
     allow_imports_from(current_folder())
 
     folder = RunFolder.for_output(out)  # first, since an environment may change the working folder
@@ -87,19 +91,17 @@ def solve(
         spec = describe(world, config.env)
         if method in _PLANNERS:
             found = planning.plan(read_mdp(world, spec, env), gamma, _PLANNERS[method])
-    if method in _PLANNERS:
-        run = None if out is None else _save(found, config, spec, folder, method)
-        solution = EnvSolution(**vars(found), run=run)
-    else:
-        episodes = episodes or _DEFAULT_EPISODES["discrete" if spec.categories else "binned"]
-        schedule = None if temperature is None else _cooling(temperature, episodes)
-        from qfleet.tabular.q_learning import learn
+    if method not in _PLANNERS:
+        from qfleet.tabular.table_run import learn
 
-        learned = learn(config, world.observation_space, episodes, bins, schedule, folder, progress)
-        q, scores = learned.q, learned.scores
-        solution = EnvSolution(
-            q.max(1), q.argmax(1), q, learned.updates, run=learned.status, episode_scores=scores
-        )
+        run, q, scores = learn(folder, asked, progress)
+        solution = EnvSolution(q.max(1), q.argmax(1), q, run.updates, None, run, scores)
+    elif out is None:
+        solution = EnvSolution(**vars(found))
+    else:
+        from qfleet.tabular.table_run import save
+
+        solution = EnvSolution(**vars(found), run=save(folder, asked, spec, found))
     grid = grids.draw(world, solution.values, solution.policy) if spec.states else None
     return replace(solution, grid=grid, policy=np.array(list(map(spec.action, solution.policy))))
 
@@ -120,7 +122,7 @@ def read_mdp(world: Env, spec: Spec, env_id: str) -> MDP:
     return MDP.from_table(table, states, range(spec.first_action, spec.first_action + spec.actions))
 
 
-def _cooling(temperature: float | tuple[float, float], episodes: int) -> Schedule:
+def _first_and_last(temperature: float | tuple[float, float]) -> tuple[float, float]:
     ends = np.ravel(temperature)
     if ends.dtype.kind not in "if" or ends.size not in (1, 2) or not all(ends > 0):
         raise BadInputError(
@@ -128,17 +130,4 @@ def _cooling(temperature: float | tuple[float, float], episodes: int) -> Schedul
         )
     if not np.isfinite(ends).all():
         raise BadInputError(f"temperature={temperature} should be finite.")
-    return Schedule(start=float(ends[0]), end=float(ends[-1]), env_steps=episodes)
-
-
-def _save(found: Solution, config: Config, spec: Spec, folder: RunFolder, method: str) -> Status:
-    from qfleet.tabular.table_run import TableRun
-
-    run = TableRun(folder, config.env, spec, None, config.seed)
-    # A saved policy takes its largest Q-value, so the planner's choice among ties must be that.
-    q = found.q.astype(np.float32)
-    q[np.arange(len(q)), found.policy] = np.nextafter(q.max(1), np.float32(np.inf))
-    with closing(run):
-        run.offer(q, found.iterations)
-    run.report(state="finished", reason=f"solved by {method}", updates=found.iterations)
-    return run.status
+    return float(ends[0]), float(ends[-1])

@@ -1,86 +1,84 @@
-"""The run folder of a Q-table: evaluating it, keeping the best, and writing the status."""
+"""Handing a table to a trainer: Q-learning to run or resume, or a planner's answer to save."""
 
-import time
-from typing import Any
+import numpy as np
 
-import torch
-
-from qfleet.capacity.host import refusing
-from qfleet.monitoring.history import History
+from qfleet.capacity.plan import Plan
+from qfleet.fleets.protocol import Origin
+from qfleet.fleets.saver import Saver
+from qfleet.fleets.shared import saved_learner
+from qfleet.results.policies import stored_policy
+from qfleet.runs.checkpoints import Checkpoints
 from qfleet.runs.folder import RunFolder
 from qfleet.runs.status import Status
-from qfleet.runs.trainer_id import TrainerId
-from qfleet.user_code.lineage import Code, Lineage
-from qfleet.user_code.trust import sealed
-from qfleet_actors.envs import find_env
-from qfleet_actors.evaluator import Evaluator
-from qfleet_core.config_sections import EnvConfig, EvalConfig
-from qfleet_core.networks import get_weights
-from qfleet_core.saved_policy import PolicyInfo, SavedPolicy, TableInfo
-from qfleet_core.seeds import Stream
+from qfleet.runs.table_settings import TableSettings
+from qfleet.tabular.q_learning import TableFleet, checked_bins, time_limit_steps
+from qfleet.training import resume
+from qfleet.training.trainer import Job, Trainer
+from qfleet_actors.probe import probe
+from qfleet_core.config import Config
+from qfleet_core.records import LearnerState
 from qfleet_core.spec import Array, Spec
 from qfleet_core.table import QTable
+from qfleet_learner.planning import Solution
 
-_EVALUATION_EPISODES = 100
-_STAND_IN_LIMIT_STEPS = 1_000
-
-
-def time_limit_steps(env: EnvConfig) -> int:
-    """The environment's own limit, or a stand-in, so that every episode ends."""
-    limit = env.kwargs.get("max_episode_steps") or find_env(env.id).max_episode_steps
-    return limit if isinstance(limit, int) and limit > 0 else _STAND_IN_LIMIT_STEPS
+_DEFAULT_EPISODES = {"discrete": 10_000, "binned": 2_000}
+_EVALUATION = {"episodes": 100, "every_env_steps": 1}
+_CHECKPOINT_SECONDS = 2.0
+_ENTRIES_PER_EXTRA_SECOND = 300_000
+"""A larger table takes longer to write, so it is written less often: the largest once a minute."""
 
 
-class TableRun:
-    def __init__(
-        self, folder: RunFolder, env: EnvConfig, spec: Spec, bins: int | None, seed: int
-    ) -> None:
-        folder.require_empty()
-        self._folder, self._seed, self._started = folder, seed, time.monotonic()
-        protocol = EvalConfig(
-            episodes=_EVALUATION_EPISODES, max_episode_steps=time_limit_steps(env)
-        )
-        self._info = PolicyInfo(
-            env=env, spec=spec, network=TableInfo(bins=bins), eval=protocol, env_steps=0
-        )
-        self._info = sealed(self._info)
-        self._evaluator = Evaluator(self._info)
-        self._history = History(folder, epoch=1)
-        self.table = QTable(spec, bins)
-        self.status = Status(run=str(folder), env_id=env.id, device="cpu", trainer=TrainerId.own())
-        with refusing(f"--out {folder} cannot be written"):
-            self.report()
-            Lineage(code=(Code.in_use(self._info),)).write(folder)
+def learn(
+    folder: RunFolder, asked: TableSettings, progress: bool
+) -> tuple[Status, Array, list[float]]:
+    """The last status, the best table [cells, actions], and the score of each episode so far."""
+    with Trainer(folder, progress) as trainer:
+        with trainer.refusing():
+            spec = probe(asked.env, chunk_frames=2, serial=True).spec
+            bins = checked_bins(asked.env, spec, asked.bins)
+            saved = folder.table_settings() if resume.holds_work(folder, table=True) else None
+            usual = saved.episodes if saved else _DEFAULT_EPISODES["binned" if bins else "discrete"]
+            asked = asked.model_copy(update={"episodes": asked.episodes or usual, "bins": bins})
+            if saved:
+                found = resume.differences(saved, asked).items()
+                resume.refuse_changes(folder, {k: pair for k, pair in found if k != "episodes"})
+            job = _job(asked, spec, None, resuming=saved is not None)
+        status = resume.last_status(folder) if saved else None
+        if status and status.state == "finished" and status.episodes >= asked.episodes:
+            trainer.say(f"{folder} has already finished. To train on, raise --episodes.")
+        else:
+            status = trainer.run(job)
+    q = stored_policy(str(folder), "best")[0].weights.tensors()["q"].astype(float)
+    checkpoints = Checkpoints(folder, status.epoch, job.settings.checkpoint.keep, lambda _: None)
+    state = saved_learner(checkpoints, checkpoints.open())
+    return status, q, state.tensors["scores"].tolist() if state else []
 
-    def offer(self, q: Array, updates: int) -> bool:
-        """Scores and saves `q` [cells, actions], and says whether it is the best so far.
 
-        Every offer plays the same episodes, so that luck seldom ranks an older table higher.
-        """
-        self.table.q.copy_(torch.from_numpy(q))
-        weights = get_weights(self.table, updates)
-        result = self._evaluator.evaluate(weights, self._seed, Stream.TRAINING_EVALUATION)
-        facts = {"env_steps": self.status.env_steps, "score": result.mean}
-        policy = SavedPolicy(self._info.model_copy(update=facts), weights)
-        self._folder.write_policy("latest", policy)
-        best = self.status.eval_score is None or result.mean >= self.status.eval_score
-        if best:
-            self._folder.write_policy("best", policy)
-        self.report(
-            evaluations=self.status.evaluations + 1,
-            eval_score=result.mean if best else self.status.eval_score,
-            last_eval_score=result.mean,
-            last_eval_capped=result.capped,
-        )
-        return best
+def save(folder: RunFolder, asked: TableSettings, spec: Spec, found: Solution) -> Status:
+    """A planner's table is a run with no episode left to play."""
+    # A saved policy takes its largest Q-value, so the planner's choice among ties must be that.
+    q = found.q.astype(np.float32)
+    q[np.arange(len(q)), found.policy] = np.nextafter(q.max(1), np.float32(np.inf))
+    start = LearnerState(found.iterations, {"q": q, "visits": np.array(1)})
+    folder.require_empty()
+    with Trainer(folder, progress=False) as trainer:
+        return trainer.run(_job(asked, spec, start, resuming=False))
 
-    def close(self) -> None:
-        self._evaluator.close()
 
-    def report(self, **fields: Any) -> None:
-        """Changes these fields of the status, and writes it."""
-        fields.update(time=time.time(), train_seconds=time.monotonic() - self._started)
-        self.status = self.status.model_copy(update=fields)
-        self._folder.write_status(self.status)
-        self._history.add(self.status)
-        self._history.flush()
+def _job(asked: TableSettings, spec: Spec, start: LearnerState | None, resuming: bool) -> Job:
+    def launch(plan: Plan, origin: Origin, saver: Saver, *_: object) -> TableFleet:
+        return TableFleet(plan, asked, saved_learner(saver.checkpoints, origin.manifest) or start)
+
+    entries = QTable(spec, asked.bins).q.numel()
+    settings = {
+        "seed": asked.seed,
+        "env": asked.env,
+        "replay": {"enabled": False},
+        "learner": {"batch_size": 1},
+        "eval": _EVALUATION | {"max_episode_steps": time_limit_steps(asked.env)},
+        "checkpoint": {"every_seconds": _CHECKPOINT_SECONDS + entries / _ENTRIES_PER_EXTRA_SECOND},
+        "metrics": {"port": None},
+    }
+    config = Config.model_validate(settings)
+    plan = Plan(config, spec, replay_budget_bytes=0, cores=1, table=asked).sealed()
+    return Job(plan, launch, config, config if resuming else None)

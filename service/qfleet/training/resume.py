@@ -3,21 +3,26 @@
 from contextlib import suppress
 from typing import NamedTuple
 
+from pydantic import BaseModel
+
 from qfleet.capacity.plan import Plan
+from qfleet.runs import table_settings
 from qfleet.runs.checkpoints import Model
 from qfleet.runs.folder import RunFolder, Which
 from qfleet.runs.status import Status
 from qfleet.settings.sources import Request, preset_under, resolve
-from qfleet.user_code.lineage import Parent
+from qfleet.user_code.lineage import Lineage, Parent
 from qfleet_core.archive import DamagedFileError
 from qfleet_core.config import Config
 from qfleet_core.config_sections import StopConfig
 from qfleet_core.config_text import Tree, leaves, merge
 from qfleet_core.config_values import Schedule
 from qfleet_core.errors import BadInputError
-from qfleet_core.records import Weights
 from qfleet_core.saved_policy import SavedPolicy, TableInfo
 from qfleet_core.spec import Array
+
+Changes = dict[str, tuple[object, object]]
+"""The old and new value of each dotted key that differs."""
 
 # What the stored networks, transitions, priorities, counters or best score depend on.
 _FIXED = (
@@ -47,18 +52,22 @@ class Lender(NamedTuple):
     policy: SavedPolicy
 
 
-def saved_config(folder: RunFolder) -> Config | None:
-    """The config of the work that the folder holds, if any. Refuses a folder that is no run."""
+def holds_work(folder: RunFolder, table: bool) -> bool:
+    """Whether there is any to resume. Refuses a folder that is no run, or the other kind of run."""
     if not folder.storage.names("leases"):
         folder.require_empty("leases")  # which a full disk may have left empty
-    holds_work = folder.storage.names("checkpoints") or folder.storage.names("policies")
-    return folder.config() if holds_work else None
+    if folder.exists("config.yaml" if table else table_settings.FILE):
+        held, command = ("network", "train") if table else ("table", "solve")
+        raise BadInputError(
+            f"{folder} holds a {held}, which only `qfleet {command}` resumes. Choose another --out."
+        )
+    return bool(folder.storage.names("checkpoints") or folder.storage.names("policies"))
 
 
-def preset_of(folder: RunFolder) -> str | None:
-    """What the run began from. Format 1 did not record it."""
+def last_status(folder: RunFolder) -> Status | None:
+    """None if it is missing or damaged, since the checkpoints do not depend on it."""
     with suppress(BadInputError):
-        return folder.status().preset
+        return folder.status()
     return None
 
 
@@ -72,7 +81,9 @@ def settings_for(
     """What the user names, over the run's own settings, a lender's network, or the preset."""
     if saved:
         settings = resumed_config(request, saved, began_from)
-        require_fit(folder, saved, settings)
+        found = changes(saved, settings).items()
+        fixed = {k: v for k, v in found if k.startswith(_FIXED) and k != "env.own_process"}
+        refuse_changes(folder, fixed, "; --from starts a new run from this one's weights")
         return settings
     if lender:
         return borrowing_config(request, lender.policy)
@@ -102,13 +113,21 @@ def resumed_config(request: Request, saved: Config, began_from: str | None) -> C
     return resolve(request, own)
 
 
-def kept_from_preset(request: Request, config: Config) -> list[str]:
-    """The run's own settings that the named preset, or the defaults below it, would not give."""
+def overruled(
+    folder: RunFolder, request: Request, config: Config, other: RunFolder | None
+) -> list[str]:
+    """Where the run keeps its own weights over `other`'s, and its settings over the preset's."""
+    notices = []
+    if other and folder.has_checkpoint():
+        parent = Lineage.so_far(folder).parent
+        if other.label != (parent and parent.run):
+            notices.append(f"--from {other} is not used, because the run has a checkpoint.")
     with suppress(BadInputError):
-        if request.preset != "auto":
-            afresh = changes(config, resolve(request, preset_under(request)))
-            return [f"{key}={own}" for key, (own, _) in afresh.items()]
-    return []
+        afresh = config if request.preset == "auto" else resolve(request, preset_under(request))
+        if kept := [f"{key}={own}" for key, (own, _) in changes(config, afresh).items()]:
+            more = f" and {len(kept) - 4} more" * (len(kept) > 4)
+            notices.append(f"The run keeps its own {', '.join(kept[:4])}{more}.")
+    return notices
 
 
 def borrowing_config(request: Request, lender: SavedPolicy) -> Config:
@@ -120,27 +139,22 @@ def borrowing_config(request: Request, lender: SavedPolicy) -> Config:
     return resolve(request, base | {"network": network})
 
 
-def changes(saved: Config, config: Config) -> dict[str, tuple[object, object]]:
-    """The old and new value of each key that differs and has an effect."""
-    old, new = (dict(leaves(each.model_dump(mode="json"))) for each in (saved, config))
+def differences(saved: BaseModel, settings: BaseModel) -> Changes:
+    old, new = (dict(leaves(each.model_dump(mode="json"))) for each in (saved, settings))
+    return {k: (old.get(k), new.get(k)) for k in old | new if old.get(k) != new.get(k)}
+
+
+def changes(saved: Config, config: Config) -> Changes:
+    """The differences that have an effect."""
     inert = tuple(saved.inert_keys().keys() | config.inert_keys().keys())
-    return {
-        key: (old.get(key), new.get(key))
-        for key in {**old, **new}
-        if old.get(key) != new.get(key) and not key.startswith(inert)
-    }
+    return {k: pair for k, pair in differences(saved, config).items() if not k.startswith(inert)}
 
 
-def require_fit(folder: RunFolder, saved: Config, config: Config) -> None:
-    misfits = [
-        f"{key}={new} (the run has {old})"
-        for key, (old, new) in changes(saved, config).items()
-        if key.startswith(_FIXED) and key != "env.own_process"
-    ]
-    if misfits:
+def refuse_changes(folder: RunFolder, found: Changes, way_out: str = "") -> None:
+    if misfits := [f"{key}={new} (the run has {old})" for key, (old, new) in found.items()]:
         raise BadInputError(
             f"{folder} cannot be resumed with {', '.join(misfits[:4])}. Use the run's own values, "
-            "or choose another --out; --from starts a new run from this one's weights."
+            f"or choose another --out{way_out}."
         )
 
 
@@ -186,16 +200,10 @@ def limit_reached(
     return None
 
 
-def already_finished(folder: RunFolder, config: Config) -> Status | None:
-    """The run's last status, if it finished and the stop conditions leave nothing to do."""
-    try:
-        status = folder.status()
-    except BadInputError:  # the checkpoints do not depend on it
-        return None
-    reached = limit_reached(
-        config.stop, status.env_steps, status.train_seconds, status.eval_score, status.dollars
-    )
-    return status if status.state == "finished" and reached else None
+def already_finished(last: Status, config: Config) -> bool:
+    """Whether the run finished, and the stop conditions leave nothing to do."""
+    done = last.env_steps, last.train_seconds, last.eval_score, last.dollars
+    return last.state == "finished" and limit_reached(config.stop, *done) is not None
 
 
 def lender(folder: RunFolder) -> Lender:
@@ -209,7 +217,7 @@ def lender(folder: RunFolder) -> Lender:
     return Lender(Parent.of(folder, which, policy), policy)
 
 
-def borrowed_weights(lender: Lender, plan: Plan) -> Weights:
+def require_borrowable(lender: Lender, plan: Plan) -> None:
     folder, policy = lender.parent.run, lender.policy
     theirs, ours = policy.info, plan.policy_info()
     other = plan.config.model_copy(update={"network": theirs.network})
@@ -222,4 +230,3 @@ def borrowed_weights(lender: Lender, plan: Plan) -> Weights:
             f"({ours.spec.stack_shape} and {ours.spec.actions})."
         )
     _require_weights_fit(plan, policy.weights.tensors())
-    return policy.weights

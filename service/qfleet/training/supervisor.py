@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from qfleet.capacity.plan import Plan
 from qfleet.fleets.protocol import STALL_SECONDS, Fleet, Report
@@ -113,6 +114,8 @@ class Supervisor:
             return interruption
         if self._asked_to_stop:
             return "stopped", self._asked_to_stop
+        if self._plan.table and self._fleet.exhausted:
+            return "finished", self._plan.table.outcome
         stop = self._config.stop
         # The step limit counts once the learner has trained on all that those steps earned.
         steps = (stop.env_steps or 0) if self._fleet.exhausted else 0
@@ -256,7 +259,7 @@ class Supervisor:
         processes = self._fleet.processes()
         silent = [process.silent for process in processes if process.role == "actor"]
         evaluations = self._best_policy.fields().items()
-        fields = self._counters.snapshot(len(silent)) | {
+        fields: dict[str, Any] = self._counters.snapshot(len(silent)) | {
             **{name: value for name, value in evaluations if name in Status.model_fields},
             "state": state,
             "processes": tuple(processes),
@@ -269,6 +272,9 @@ class Supervisor:
             "checkpoint_age_seconds": saved_at and time.time() - saved_at,
             "answers": self._answers,
         }
+        if table := self._plan.table:
+            share = min(1.0, fields["episodes"] / table.episodes) if table.episodes else None
+            fields |= {"progress": share, "bottleneck": None}
         if fields["evicted_for_memory"] and not self.status.evicted_for_memory:
             self._around.publisher.say(
                 f"The replay's memory budget holds only about {fields['replay_size']:,} of "
