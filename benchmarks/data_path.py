@@ -20,7 +20,7 @@ from qfleet.runs.folder import RunFolder
 from qfleet.settings.sources import load_config
 from qfleet_actors.actor import Actor
 from qfleet_actors.rollout import make_envs
-from qfleet_core.inference import Inference
+from qfleet_core.agent import Agent
 from qfleet_core.networks import QNetwork, get_weights
 from qfleet_core.precision import acting_dtype
 from qfleet_replay.replay import Replay
@@ -43,15 +43,14 @@ def collection_rate(config, overrides, seconds: float) -> float:
 def bare_rate(config, seconds: float) -> float:
     """Steps a second of the emulator and the network alone, on stacks that never change."""
     spec, count = check_env(config).spec, config.actors.envs_per_actor
-    network = QNetwork(config.network, spec)
-    network.act_in(acting_dtype(config))
-    q, rng = Inference(network), np.random.default_rng(0)
-    with closing(make_envs(config.env, spec, np.arange(count))) as envs:
+    network = Agent(config.network, spec, count, dtype=acting_dtype(config)).network
+    rng = np.random.default_rng(0)
+    with closing(make_envs(config.env, spec, np.arange(count))) as envs, torch.inference_mode():
         frames, _ = envs.reset(seed=list(range(count)))
-        stacks = np.repeat(frames[:, None], spec.stack, 1)
+        stacks = torch.from_numpy(np.repeat(frames[:, None], spec.stack, 1))
         steps, started = 0, time.perf_counter()
         while (elapsed := time.perf_counter() - started) < seconds:
-            q(stacks)
+            network(stacks)
             envs.step(rng.integers(spec.actions, size=count))
             steps += count
     return steps / elapsed

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from qfleet_actors.exploration import Explorer
 from qfleet_actors.packets import PacketBuilder
 from qfleet_actors.rollout import Rollout, Step, make_envs
+from qfleet_core.agent import Agent
 from qfleet_core.config import Config
 from qfleet_core.encoding import forbidden
-from qfleet_core.inference import Inference
-from qfleet_core.networks import QNetwork, build_network
 from qfleet_core.precision import acting_dtype
 from qfleet_core.records import ActorReport, Packet, Weights
 from qfleet_core.seeds import Stream, draw_seeds, generator
@@ -36,10 +35,8 @@ class Actor:
         count = config.actors.envs_per_actor
         seeds = draw_seeds(rng, count + 1)
         self._index, self._spec = index, spec
-        network = build_network(config.network, spec)
-        if isinstance(network, QNetwork):
-            network.act_in(acting_dtype(config))
-        self._q = Inference(network, config.actors.device, int(seeds[-1]))
+        device, dtype = config.actors.device, acting_dtype(config)
+        self._agent = Agent(config.network, spec, count, device, dtype, noise_seed=int(seeds[-1]))
         self._builder = PacketBuilder(config, spec, count, sender=int(rng.integers(2**62)))
         self.explorer = Explorer(config.exploration, count, rng)
         self.explorer.place(index, config.actors.first_count)
@@ -49,7 +46,7 @@ class Actor:
         self._busy_seconds, self._steps, self._packets = 0.0, 0, 0
 
     def load(self, weights: Weights) -> None:
-        self._q.load(weights)
+        self._agent.load(weights)
 
     def step(self) -> Packet | None:
         """Steps every environment once, or as many as it can soon, if they are slow.
@@ -58,10 +55,10 @@ class Actor:
         """
         started = time.perf_counter()
         if self._stepping is None:
-            stacks = self._rollout.stacks
-            q = self._q(stacks)
-            actions = self.explorer.choose(q, forbidden(self._spec, stacks[:, -1]))
-            self._builder.begin_row(stacks[:, -1], q, actions, self._q.version)
+            frames = self._rollout.frames
+            q = self._agent.step(frames, self._rollout.first)
+            actions = self.explorer.choose(q, forbidden(self._spec, frames))
+            self._builder.begin_row(frames, q, actions, self._agent.version)
             self._stepping = self._rollout.stepping(actions)
         packet = None
         if step := next(self._stepping):

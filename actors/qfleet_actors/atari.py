@@ -11,8 +11,6 @@ import ale_py
 import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector import VectorEnv
-from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers import AtariPreprocessing, TimeLimit
 
 from qfleet_core import kwargs as stored_kwargs
@@ -113,7 +111,7 @@ def _refuse(options: dict[str, Any], keys: set[str], situation: str) -> None:
         )
 
 
-class AtariGames(VectorEnv[Array, Array, Array]):
+class AtariGames:
     """Several games that give single frames and true rewards, and end only when the game does."""
 
     def __init__(self, options: dict[str, Any], count: int, threads: int) -> None:
@@ -122,15 +120,10 @@ class AtariGames(VectorEnv[Array, Array, Array]):
         )
         shape = self._games.single_observation_space.shape
         assert shape is not None
-        self.num_envs = count
-        self.single_observation_space = gym.spaces.Box(0, 255, shape[1:], np.uint8)
-        self.single_action_space = self._games.single_action_space
-        self.observation_space = batch_space(self.single_observation_space, count)
-        self.action_space = self._games.action_space
+        self.observation_space = gym.spaces.Box(0, 255, shape[1:], np.uint8)
+        self.action_space = self._games.single_action_space
 
-    def reset(
-        self, *, seed: int | list[int] | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Array, dict[str, Any]]:
+    def reset(self, *, seed: int | list[int] | None) -> tuple[Array, dict[str, Any]]:
         seeds = np.array(seed, np.int32) if isinstance(seed, list) else seed
         stacks: Array
         stacks, info = self._games.reset(seed=seeds)
@@ -143,8 +136,8 @@ class AtariGames(VectorEnv[Array, Array, Array]):
     def stepping(self, actions: Array) -> Iterator[tuple[Array, Array, Array, Array, Any]]:
         yield self.step(actions)
 
-    def close_extras(self, **kwargs: Any) -> None:
-        del self._games  # its threads end only with it, and it complains at exit if it is left
+    def close(self) -> None:
+        vars(self).pop("_games", None)  # its threads end only with it, and it complains if left
 
 
 def _single(info: dict[str, Any]) -> dict[str, Any]:
@@ -156,8 +149,8 @@ class AtariGame(gym.Env[Array, int]):
 
     def __init__(self, options: dict[str, Any]) -> None:
         self._games = AtariGames(options, count=1, threads=1)
-        self.observation_space = self._games.single_observation_space
-        self.action_space = self._games.single_action_space
+        self.observation_space = self._games.observation_space
+        self.action_space = self._games.action_space
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -16,15 +16,13 @@ from qfleet_actors.exploration import epsilon_greedy
 from qfleet_actors.players import Player, close_all, waiting_for
 from qfleet_actors.rollout import require_finite
 from qfleet_actors.wrapping import Env
+from qfleet_core.agent import Agent
 from qfleet_core.encoding import floats, forbidden, without
 from qfleet_core.errors import DivergedError
-from qfleet_core.inference import Inference
-from qfleet_core.policy import q_module
 from qfleet_core.records import Evaluation, Weights
 from qfleet_core.saved_policy import PolicyInfo
 from qfleet_core.seeds import Stream, draw_seeds, generator, keeping_globals
 from qfleet_core.spec import Array
-from qfleet_core.stacking import FrameStacks
 
 
 @dataclass
@@ -52,12 +50,12 @@ class Evaluator:
         stuck_seconds: float = math.inf,
     ) -> None:
         self._info, self._wrap, self._stuck_seconds = info, wrap, stuck_seconds
-        self._q = Inference(q_module(info), device)
         self._numbers = range(info.eval.episodes) if numbers is None else numbers
         habits = info.spec.habits
         # Episodes that drew from one generator in turns would depend on one another.
         singly = habits.alone or (habits.global_generators and not habits.own_process)
         self._count = min(1 if singly else envs or info.envs_at_once, len(self._numbers))
+        self._agent = Agent(info.network, info.spec, self._count, device)
         self._frames = np.zeros((self._count, *info.spec.frame_shape), info.spec.dtype)
         self._players: list[Player] = []
 
@@ -72,7 +70,7 @@ class Evaluator:
         started = time.perf_counter()
         rngs = (generator(seed, stream, *path, number) for number in self._numbers)
         episodes = [_Episode(rng, int(draw_seeds(rng, 1)[0])) for rng in rngs]
-        self._q.load(weights)
+        self._agent.load(weights)
         with keeping_globals():  # in a serial run, training draws from them too
             yield from self._open([episode.seed for episode in episodes])
             yield from self._play(episodes[::-1])
@@ -99,7 +97,6 @@ class Evaluator:
 
     def _play(self, waiting: list[_Episode]) -> Iterator[None]:
         config, players = self._info.eval, self._players
-        history = FrameStacks(self._info.spec, self._count)
         starting, playing = dict[int, _Episode](), dict[int, _Episode]()
         while waiting or starting or playing:
             for slot, player in enumerate(players if waiting else ()):
@@ -116,8 +113,7 @@ class Evaluator:
                 time.sleep(0.005)
                 yield None
                 continue
-            history.push(self._frames, first)
-            actions = self._choose(history.stacks, playing)
+            actions = self._choose(first, playing)
             if players[0].isolated:
                 for slot, action in actions.items():
                     players[slot].begin_step(action)
@@ -132,11 +128,13 @@ class Evaluator:
                     playing.pop(slot).capped = not terminated
                 yield None
 
-    def _choose(self, stacks: Array, playing: dict[int, _Episode]) -> dict[int, int]:
+    def _choose(self, first: Array, playing: dict[int, _Episode]) -> dict[int, int]:
         spec, epsilon, slots = self._info.spec, self._info.eval.epsilon, list(playing)
         require_finite(floats(spec, self._frames), "observation", self._info.env.id)
         # Timing decides which isolated ones are playing, and a batch's size can change rounding.
-        q = self._q(stacks)[slots] if self._players[0].isolated else self._q(stacks[slots])
+        rows = None if self._players[0].isolated else slots
+        q = self._agent.step(self._frames, first, rows)
+        q = q if rows else q[slots]
         if not np.isfinite(q).all():
             raise DivergedError("the evaluated policy's Q-values are not finite")
         barred = forbidden(spec, self._frames[slots]) if spec.masked else None

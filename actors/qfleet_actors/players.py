@@ -133,7 +133,7 @@ class Players:
     def __init__(
         self, envs: list[Env], config: EnvConfig, spec: Spec, stuck_seconds: float = math.inf
     ) -> None:
-        self.num_envs, self._counts_lives = len(envs), config.life_loss_ends_return
+        self._counts_lives = config.life_loss_ends_return
         self._frames = np.zeros((len(envs), *spec.frame_shape), spec.dtype)
         self._players = [Player(env, config, spec, self._frames, i) for i, env in enumerate(envs)]
         self._isolated, self._stuck_seconds = any(p.isolated for p in self._players), stuck_seconds
@@ -144,12 +144,11 @@ class Players:
             player.begin_reset(own_seed)
         for player, own_seed in zip(self._players, seed, strict=True):
             player.reset(own_seed)
-        self._ended = [False] * self.num_envs
         return self._frames, self._lives()
 
     def stepping(self, actions: Array) -> Iterator[Outcomes | None]:
         """Yields None between slow calls, so that only one that is stuck is silent for long."""
-        chosen, resetting = actions.tolist(), [False] * self.num_envs
+        chosen, resetting = actions.tolist(), [False] * len(actions)
         if self._isolated:
             yield from self._begin(chosen)
         outcomes, rest_at = [], time.monotonic() + _POLL_SECONDS

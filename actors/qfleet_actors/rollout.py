@@ -13,7 +13,6 @@ from qfleet_core.config_sections import EnvConfig
 from qfleet_core.encoding import floats
 from qfleet_core.errors import TrainingError
 from qfleet_core.spec import Array, Spec
-from qfleet_core.stacking import FrameStacks
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -42,24 +41,23 @@ def make_envs(
 
 
 class Rollout:
-    """Steps environments in next-step autoreset mode, keeping their stacks and true scores.
+    """Steps environments in next-step autoreset mode, keeping their true scores.
 
-    `stacks` always holds what the next actions are chosen from. After an episode's last step that
-    is its final observation, which is what a time limit bootstraps from.
+    `frames` holds what the next actions are chosen from, and the next step may overwrite it. After
+    an episode's last step that is its final observation, which is what a time limit bootstraps
+    from. `first` marks the frames that begin an episode.
     """
 
     def __init__(
         self, envs: Players | atari.AtariGames, config: EnvConfig, spec: Spec, seeds: Array
     ) -> None:
         self._envs, self._config, self._spec = envs, config, spec
-        self._history = FrameStacks(spec, envs.num_envs)
-        self.stacks = self._history.stacks
-        self._resetting = np.zeros(envs.num_envs, bool)
-        self._running_scores = np.zeros(envs.num_envs)
+        self._resetting = np.zeros(len(seeds), bool)
+        self._running_scores = np.zeros(len(seeds))
         self._scores: list[float] = []
         frames, info = envs.reset(seed=seeds.tolist())
         self._lives = np.array(info.get("lives", 0))
-        self._observe(frames)
+        self._observe(frames, first=np.ones(len(seeds), bool))
 
     def step(self, actions: Array) -> Step:
         return next(filter(None, self.stepping(actions)))
@@ -72,7 +70,7 @@ class Rollout:
     def _absorb(
         self, frames: Array, rewards: Array, terminal: Array, truncated: Array, info: dict[str, Any]
     ) -> Step:
-        self._check("reward", rewards)
+        require_finite(rewards, "reward", self._config.id)
         real, last = ~self._resetting, terminal | truncated
         if self._config.life_loss_ends_return:
             before = self._lives * real  # a new game's lives say nothing about the last one's
@@ -82,10 +80,10 @@ class Rollout:
         self._running_scores += info.get("scores", rewards)
         if last.any():
             if not np.isfinite(self._running_scores).all():  # a wrapper may have hidden it
-                self._check("reward", self._running_scores)
+                require_finite(self._running_scores, "reward", self._config.id)
             self._scores += self._running_scores[last].tolist()
             self._running_scores[last] = 0
-        self._observe(frames)
+        self._observe(frames, first=self._resetting)
         self._resetting = last | info["resetting"] if "resetting" in info else last
         learned = np.clip(rewards, -1, 1) if self._config.clip_rewards else rewards
         return Step(real, learned, terminal, last)
@@ -98,12 +96,9 @@ class Rollout:
     def close(self) -> None:
         self._envs.close()
 
-    def _observe(self, frames: Array) -> None:
-        self._check("observation", floats(self._spec, frames))
-        self._history.push(frames, first=self._resetting)
-
-    def _check(self, what: str, values: Array) -> None:
-        require_finite(values, what, self._config.id)
+    def _observe(self, frames: Array, first: Array) -> None:
+        require_finite(floats(self._spec, frames), "observation", self._config.id)
+        self.frames, self.first = frames, first
 
 
 def require_finite(values: Array | float, what: str, env_id: str) -> None:

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from qfleet_core.networks import set_weights
-from qfleet_core.policy import q_module
+from qfleet_core.agent import Agent, advance, blank_memory
 from qfleet_core.saved_policy import SavedPolicy
 from qfleet_core.spec import Spec
 
@@ -25,7 +24,7 @@ def inputs_of(spec: Spec) -> list[Port]:
     ports = [Port(x.name, "int64" if x.states else x.dtype, x.shape) for x in spec.leaves]
     if spec.masked and mask_name(spec) == "action_mask":
         ports.append(Port("action_mask", "bool", (spec.mask_size,)))
-    return ports + _history(spec, "history")
+    return ports + memory_of(spec)
 
 
 def mask_name(spec: Spec) -> str:
@@ -37,12 +36,14 @@ def mask_name(spec: Spec) -> str:
 def outputs_of(spec: Spec) -> list[Port]:
     shape = spec.combinations.shape if spec.combinations else ()
     ports = [Port("action", "int64", shape), Port("q_values", "float32", (spec.actions,))]
-    return ports + _history(spec, "next_history")
+    return ports + memory_of(spec, "next_")
 
 
-def _history(spec: Spec, name: str) -> list[Port]:
-    width = sum(math.prod(leaf.shape) for leaf in spec.leaves)
-    return [Port(name, "float32", (spec.stack - 1, width))] * (spec.stack > 1)
+def memory_of(spec: Spec, prefix: str = "") -> list[Port]:
+    """The agent's memory. In a graph, a frame is one row of floats: each leaf in turn."""
+    frames = torch.zeros(1, sum(math.prod(leaf.shape) for leaf in spec.leaves))
+    parts = blank_memory(spec, frames).items()
+    return [Port(prefix + name, "float32", tuple(part.shape[1:])) for name, part in parts]
 
 
 class Served(nn.Module):
@@ -50,9 +51,10 @@ class Served(nn.Module):
 
     def __init__(self, saved: SavedPolicy) -> None:
         super().__init__()
-        self.spec, self.q = saved.info.spec, q_module(saved.info)
-        set_weights(self.q, saved.weights)
-        self.eval().requires_grad_(False)
+        agent = Agent(saved.info.network, saved.info.spec, 1)
+        agent.load(saved.weights)
+        self.spec, self.q = saved.info.spec, agent.network
+        self.eval()
         for module in list(self.modules()):
             for name in list(getattr(module, "parametrizations", ())):
                 parametrize.remove_parametrizations(module, name)
@@ -61,25 +63,25 @@ class Served(nn.Module):
                     setattr(module, name, _SlicedMaxPool(child).eval())
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
-        spec = self.spec
-        stacks, later = [x.float().unsqueeze(1) for x in inputs[: len(spec.leaves)]], []
-        if spec.stack > 1:
-            sizes = [math.prod(leaf.shape) for leaf in spec.leaves]
-            newest = [x.reshape(-1, 1, size) for x, size in zip(stacks, sizes, strict=True)]
-            rows = torch.cat([inputs[-1], torch.cat(newest, 2)], 1)
-            pairs = zip(rows.split(sizes, 2), spec.leaves, strict=True)
-            stacks = [part.reshape(-1, spec.stack, *leaf.shape) for part, leaf in pairs]
-            later = [rows[:, 1:]]
-        q, parts = self.q(stacks), spec.combinations
+        spec, parts = self.spec, self.spec.combinations
+        given = {port.name: x for port, x in zip(inputs_of(spec), inputs, strict=True)}
+        sizes = {leaf: math.prod(leaf.shape) for leaf in spec.leaves}
+
+        def q_of(stacks: Tensor) -> Tensor:
+            pairs = zip(stacks.split([*sizes.values()], 2), sizes, strict=True)
+            q: Tensor = self.q([x.reshape(-1, spec.stack, *leaf.shape) for x, leaf in pairs])
+            return q
+
+        frames = torch.cat([given[x.name].float().reshape(-1, n) for x, n in sizes.items()], 1)
+        q, memory = advance(q_of, frames, {port.name: given[port.name] for port in memory_of(spec)})
         if spec.masked:
-            mask = inputs[[port.name for port in inputs_of(spec)].index(mask_name(spec))]
-            allowed = mask.flatten(1).float()
+            allowed = given[mask_name(spec)].flatten(1).float()
             if parts:
                 allowed = allowed[:, torch.from_numpy(parts.mask_entries)].amin(2)
             q = q.masked_fill(allowed == 0, -torch.inf)
         best = q.argmax(1)
         action = torch.from_numpy(parts.values).long()[best] if parts else best + spec.first_action
-        return action, q, *later
+        return action, q, *memory.values()
 
 
 class _SlicedMaxPool(nn.Module):

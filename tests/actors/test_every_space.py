@@ -51,7 +51,7 @@ def test_an_image_in_a_dict_stays_bytes_and_reaches_the_convolutions():
     train(CNN, {"stop.env_steps": 64}, form="dict", masks=True)
     policy = qfleet.load_policy("run")
     assert policy.info.spec.frame_bytes == 2 * 4 + 25 + 4 + 3
-    weights = policy._q._network.state_dict().values()
+    weights = policy._agent.network.state_dict().values()
     assert [tuple(each.shape) for each in weights if each.dim() == 4] == [(4, 1, 3, 3)]
 
 
@@ -72,7 +72,7 @@ def test_centring_and_frame_differences_are_exported():
     settings = {"env.frame_stack": 2, "replay.warmup_transitions": 32, "stop.env_steps": 256}
     train({"network": options} | settings, form="channels-last")
     policy, done = qfleet.load_policy("run"), qfleet.export("run", "policy.onnx")
-    assert policy._q._network.readers.each[0].mean.any()
+    assert policy._agent.network.readers.each[0].mean.any()
     stack = np.random.default_rng(0).random((2, 7, 5, 3), np.float32)
     inputs = {"observation": stack[1:], "history": stack[:1].reshape(1, 1, -1)}
     (q,) = onnxruntime.InferenceSession(done.path).run(["q_values"], inputs)

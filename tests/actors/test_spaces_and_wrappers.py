@@ -172,7 +172,7 @@ def test_stacked_colour_frames_get_convolutions_on_all_their_channels(last):
     status = train("Flash", {"preset": "auto", "env.wrappers": [stack]}, last=last)
     policy = qfleet.load_policy("run")
     assert (policy.info.network.kind, status.eval_score) == ("cnn", 1)
-    assert policy._q._network.torso[0].in_channels == 12
+    assert policy._agent.network.torso[0].in_channels == 12
     if last:
         observation = qfleet.make_env("run").reset(seed=0)[0]
         q = served({"observation": observation[None]})[1][0]

@@ -101,7 +101,7 @@ def test_values_are_exact_in_the_environments_units_after_a_resume_and_in_the_ex
 def test_rewards_that_are_all_zero_leave_the_scale_unset(more):
     status, policy = train("run", more | {"stop.env_steps": 300}, pay=0)
     assert status.loss < 1
-    assert float(policy._q._network.value_scale.batches) == 0
+    assert float(policy._agent.network.value_scale.batches) == 0
 
 
 def test_statistics_are_those_of_all_the_batches_together():

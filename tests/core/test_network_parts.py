@@ -11,7 +11,6 @@ from torch.testing import assert_close
 
 from qfleet_core import chunks, kernels
 from qfleet_core.config_sections import NetworkConfig
-from qfleet_core.inference import Inference
 from qfleet_core.inputs import Readers
 from qfleet_core.layers import Dense, Residual, cosine_features, dueling, noise_term
 from qfleet_core.networks import QNetwork, get_weights
@@ -109,34 +108,6 @@ def test_a_distributional_q_is_the_mean_of_evenly_spaced_quantiles():
     low, high = (network.returns(x, torch.full((5, 1), tau))[:, 0] for tau in (0.25, 0.75))
     assert_close(network(x), (low + high) / 2)
     assert not torch.allclose(low, high)
-
-
-def test_inference_copies_read_only_weights_and_is_noisy_only_with_a_seed():
-    config, x = NetworkConfig(noisy=True), np.ones((1, 1, 3), np.float32)
-    source = QNetwork(config, VECTOR)
-    weights = get_weights(source, 7)
-    weights.flat.flags.writeable = False
-    quiet, noisy = (Inference(QNetwork(config, VECTOR), noise_seed=seed) for seed in (None, 0))
-    quiet.load(weights)
-    noisy.load(weights)
-    np.testing.assert_allclose(quiet(x), source(torch.from_numpy(x)).detach(), atol=1e-6)
-    assert quiet.version == 7
-    assert len({q(x).tobytes() for q in (quiet, quiet, noisy, noisy)}) == 3
-
-
-@pytest.mark.parametrize(
-    "head", [{"hidden": ()}, {"hidden": (8,), "dueling": True}, {"noisy": True}]
-)
-def test_an_actor_in_bfloat16_gives_the_learners_q_values(head):
-    config = NetworkConfig(kind="cnn", convolutions=((4, 8, 8),), **head)
-    learning, acting = QNetwork(config, ATARI), QNetwork(config, ATARI)
-    stacks = torch.randint(256, (9, *ATARI.stack_shape), dtype=torch.uint8)
-    plain = learning(stacks)
-    learning.readers.compute_in(torch.bfloat16)
-    acting.act_in(torch.bfloat16)
-    (q := Inference(acting)).load(get_weights(learning, 0))
-    assert_close(torch.from_numpy(q(stacks.numpy())), learning(stacks))
-    assert 0 < (learning(stacks) - plain).abs().max() < 0.01
 
 
 def test_published_weights_do_not_change_as_training_goes_on():

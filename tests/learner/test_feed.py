@@ -96,8 +96,10 @@ def test_real_atari_stacks_survive_the_path_byte_for_byte():
     config, spec = set_up("ALE/Breakout-v5", settings | {"replay.capacity": 512})
     path, seen, sampled = Path(config, spec, 10), [], 0
     with started_actor(config, spec) as actor:
+        actor._agent.network.register_forward_pre_hook(
+            lambda _, given: seen.append([hash(stack.numpy().tobytes()) for stack in given[0]])
+        )
         for _ in range(400):
-            seen.append([hash(stack.tobytes()) for stack in actor._rollout.stacks])
             if packet := actor.step():
                 path.insert(packet)
             for batch in path.batches():

@@ -65,7 +65,7 @@ def lives(monkeypatch):
     class Watched(serial.SerialFleet):
         def __init__(self, *arguments):
             super().__init__(*arguments)
-            seen = self.actors[0]._rollout.stacks.tobytes()
+            seen = self.actors[0]._rollout.frames.tobytes()
             found.append({"start": everything(self), "first_observations": seen})
 
         def close(self):

@@ -13,7 +13,7 @@ from qfleet.selftest.checks import check_problem, run_checks
 from qfleet.selftest.problems import PROBLEMS
 from qfleet_actors import packets
 from qfleet_actors.actor import Actor
-from qfleet_core.stacking import FrameStacks
+from qfleet_core.agent import Agent
 from qfleet_learner import feed
 
 ENDINGS, PASSENGER, RECALL, INSTRUMENTS = PROBLEMS
@@ -73,8 +73,10 @@ def test_learning_that_depends_on_units_is_caught(key):
 
 
 def test_stacks_that_forget_the_last_frame_are_caught(monkeypatch):
-    real = FrameStacks.push
-    monkeypatch.setattr(FrameStacks, "push", lambda self, new, first: real(self, new, first | True))
+    real = Agent.step
+    monkeypatch.setattr(
+        Agent, "step", lambda self, frames, first, *rows: real(self, frames, first | True, *rows)
+    )
     assert "stacked pixels" in failures(RECALL)
 
 

@@ -1,5 +1,6 @@
 """`qfleet.export`: a policy as an ONNX file, checked against the live policy before it is kept."""
 
+import copy
 import json
 import logging
 import os
@@ -7,7 +8,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,10 @@ from qfleet.results.policies import Run, read_policy
 from qfleet.runs.folder import Which
 from qfleet.runs.storage import Storage
 from qfleet_core.errors import BadInputError
+from qfleet_core.extras import require_extra
 from qfleet_core.policy import Policy
 from qfleet_core.saved_policy import PolicyInfo, SavedPolicy
-from qfleet_core.serving import Port, Served, inputs_of, mask_name, outputs_of
+from qfleet_core.serving import Port, Served, inputs_of, mask_name, memory_of, outputs_of
 from qfleet_core.spec import Array, Leaf, Spec
 
 _OPSET = 18
@@ -58,11 +59,7 @@ def export(
     path = Path(out).expanduser()
     if path.suffix != ".onnx" or path.is_dir():
         raise BadInputError(f"--out {out} should be a file whose name ends in .onnx.")
-    if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
-        raise BadInputError(
-            "Export needs qfleet's `onnx` extra: in qfleet's source folder, run "
-            'pip install ".[onnx]".'
-        )
+    require_extra("onnx", "Export", "onnx", "onnxruntime", "onnxscript")
     saved, which = read_policy(run, policy, redis, trust, env=False)
     if saved.weights.flat.nbytes > _MAX_WEIGHT_BYTES:
         raise BadInputError(f"The weights of {run} pass 2 GB, the most that one ONNX file holds.")
@@ -160,21 +157,17 @@ def _compare(model: bytes, live: Policy, weights: dict[str, Array]) -> tuple[int
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     spec, rng = live.info.spec, np.random.default_rng(0)
-    ports, steps, largest = inputs_of(spec), spec.stack + 3, 0.0
+    steps, largest = spec.stack + 3, 0.0
     unit = float(weights.get("value_scale.scale", 1.0))
     for batch in (1, _TRIAL_EPISODES - 1):
-        history = np.zeros((batch, *ports[-1].shape), np.float32)
-        played = []
+        policies = [copy.copy(live) for _ in range(batch)]
+        memory = {port.name: np.zeros((batch, *port.shape), port.dtype) for port in memory_of(spec)}
         for _ in range(steps):
             feed = _random_inputs(spec, weights, batch, rng)
-            feed["history"] = history
-            actions, q, *later = session.run(None, {port.name: feed[port.name] for port in ports})
-            history = later[0] if later else history
-            played.append((feed, actions, q))
-        for row in range(batch):
-            live.reset()
-            for feed, actions, q in played:
-                largest = max(largest, _difference(live, feed, row, actions[row], q[row], unit))
+            actions, q, *later = session.run(None, feed | memory)
+            memory = dict(zip(memory, later, strict=True))
+            for row, policy in enumerate(policies):
+                largest = max(largest, _difference(policy, feed, row, actions[row], q[row], unit))
     return steps * _TRIAL_EPISODES, largest
 
 

@@ -148,7 +148,7 @@ class TableFleet:
         return first + (last - first) * min(1.0, len(self._scores) / self._asked.episodes)
 
     def _observe(self, rollout: Rollout) -> Array:
-        return self._table.cells(torch.from_numpy(rollout.stacks)).numpy()
+        return self._table.cells(torch.from_numpy(rollout.frames[:, None])).numpy()
 
     def _reports(self) -> list[Report]:
         scores, self._reported = self._scores[self._reported :], len(self._scores)
@@ -210,7 +210,7 @@ def _first_state(asked: TableSettings, spec: Spec, rng: np.random.Generator) -> 
     with closing(_rollout(asked.env, spec, _ENVS, rng)) as rollout:
         for _ in range(_SURVEY_STEPS):
             step = rollout.step(rng.integers(spec.actions, size=_ENVS))
-            seen.append(rollout.stacks.reshape(_ENVS, -1).astype(float))
+            seen.append(rollout.frames.reshape(_ENVS, -1).astype(float))
             rewards.append(step.rewards[step.real])
     mean_reward = float(np.concatenate(rewards).mean())
     start = hopeful_value(mean_reward, asked.gamma, time_limit_steps(asked.env))
