@@ -144,6 +144,7 @@ class Players:
             player.begin_reset(own_seed)
         for player, own_seed in zip(self._players, seed, strict=True):
             player.reset(own_seed)
+        self._ended = [False] * len(seed)
         return self._frames, self._lives()
 
     def stepping(self, actions: Array) -> Iterator[Outcomes | None]:

@@ -34,7 +34,7 @@ def advance(q: Callable[[Tensor], Tensor], frames: Tensor, memory: Memory) -> tu
     if "history" not in memory:
         return q(frames.unsqueeze(1)), memory
     stacks = torch.cat([memory["history"], frames.unsqueeze(1)], 1)
-    return q(stacks), {"history": stacks[:, 1:]}
+    return q(stacks), {"history": stacks.narrow(1, 1, stacks.shape[1] - 1)}
 
 
 class Agent:
@@ -61,7 +61,8 @@ class Agent:
         self.network, self.version = network.to(device).eval().requires_grad_(False), 0
         noise = None if noise_seed is None else torch.Generator(device).manual_seed(noise_seed)
         self._q = partial(self.network, noise=noise)
-        self._tensor = partial(torch.as_tensor, device=device)
+        moved = partial(torch.as_tensor, device=device)
+        self._tensor = torch.from_numpy if device == "cpu" else moved  # the first is quicker
         frames = np.zeros((envs, *spec.frame_shape), spec.dtype)
         self._memory = blank_memory(spec, self._tensor(frames))
 
@@ -76,15 +77,15 @@ class Agent:
         """
         memory = self._memory
         with torch.inference_mode():
-            if memory and first.any():
-                starts = self._tensor(np.flatnonzero(first))
+            if memory and np.count_nonzero(first):
+                starts = self._tensor(first.nonzero()[0])
                 memory = {name: x.index_fill(0, starts, 0) for name, x in memory.items()}
             if rows is None:
                 q, self._memory = advance(self._q, self._tensor(frames), memory)
             else:
-                own = {name: x[rows] for name, x in memory.items()}
+                index = self._tensor(np.array(rows))
+                own = {name: x.index_select(0, index) for name, x in memory.items()}
                 q, own = advance(self._q, self._tensor(frames[rows]), own)
-                index = self._tensor(rows)
                 self._memory = {name: memory[name].index_copy(0, index, own[name]) for name in own}
         return q.cpu().numpy()
 
