@@ -18,8 +18,8 @@ from measuring import median_and_spread, print_table
 from qfleet.fleets.on_ray import fleet
 from qfleet.fleets.on_ray.roster import Roster
 from qfleet.fleets.on_ray.shells import LearnerShell
-from qfleet.runs.boards import Command, open_board
-from qfleet.runs.folder import RunFolder
+from qfleet.runs.boards import open_board
+from qfleet.runs.folder import Command, RunFolder
 from qfleet_core.records import ActorReport
 
 STAND_IN_PROCESSES = 2

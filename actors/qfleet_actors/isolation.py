@@ -46,15 +46,7 @@ class IsolatedEnv(gym.Env[Any, Any]):
         self._score: float | None = None
         with theirs:
             self._process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-u",
-                    "-c",
-                    _SERVE,
-                    str(theirs.fileno()),
-                    *setup.import_paths,
-                ],
+                [sys.executable, "-Puc", _SERVE, str(theirs.fileno()), *setup.import_paths],
                 stdin=subprocess.PIPE,
                 stdout=self._spool.file,
                 stderr=subprocess.STDOUT,
@@ -157,7 +149,7 @@ class _CommandLine(list[str]):
 class _Host:
     """The calls, as the environment's own process carries them out."""
 
-    env: Env | None = None
+    env: Any = None
 
     def make(self, argument: tuple[Callable[[], Env], ProcessSetup]) -> Any:
         make, setup = argument
@@ -170,7 +162,6 @@ class _Host:
         return (*spaces, env.metadata, env.render_mode), command_line.read
 
     def reset(self, argument: tuple[int | None, dict[str, Any] | None]) -> Any:
-        assert self.env is not None
         seed, options = argument
         if seed is not None:
             seed_globals(seed)
@@ -180,11 +171,9 @@ class _Host:
         return _sendable(start)
 
     def step(self, action: Any) -> Any:
-        assert self.env is not None
         return _sendable(self.env.step(action)), self._take_score and self._take_score()
 
     def render(self, _: None) -> Any:
-        assert self.env is not None
         return self.env.render()
 
 

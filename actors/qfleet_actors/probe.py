@@ -83,10 +83,8 @@ def probe(config: EnvConfig, chunk_frames: int, serial: bool = False) -> Probe:
             global_generators=global_states() != untouched,
             frames_per_step=round(float(np.mean(skips))) if skips else 1,
         )
-        holds_port, normalised = (
-            bool(sharing.listening_ports(config) - ports),
-            idle_normalisers(env),
-        )
+        holds_port = bool(sharing.listening_ports(config) - ports)
+        normalised = idle_normalisers(env)
     own_process, alone = sharing.needs(config, spec, slow, holds_port, serial)
     habits = replace(habits, own_process=own_process or needs_process(config), alone=alone)
     return Probe(replace(spec, habits=habits), len(chunks.compress(frames)), has_lives, normalised)

@@ -124,12 +124,8 @@ def _take_over_normalising(env: Env, clips_rewards: bool) -> None:
                 )
             layer.epsilon, layer.obs_rms.mean[...], layer.obs_rms.var[...] = 0.0, 0, 1
         # Whatever expects normalised rewards must get them. The score is safe beneath.
-        expected = clips_rewards or any(isinstance(each, gym.RewardWrapper) for each in outside)
-        if (
-            isinstance(layer, wrappers.NormalizeReward)
-            and layer.update_running_mean
-            and not expected
-        ):
+        needed = clips_rewards or any(isinstance(each, gym.RewardWrapper) for each in outside)
+        if isinstance(layer, wrappers.NormalizeReward) and layer.update_running_mean and not needed:
             layer.update_running_mean, layer.epsilon = False, 0.0
             layer.return_rms.var = np.ones(())
 

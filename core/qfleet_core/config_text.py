@@ -20,11 +20,7 @@ Tree = dict[str, Any]
 Overrides = Mapping[str, Any] | Sequence[str]
 
 _MAX_KEY_CHARACTERS = 1_000
-_STRAY: dict[object, str] = {
-    "found character that cannot start any token": (
-        ". Indent with spaces, not tabs, and quote text that begins with `, @ or %."
-    )
-}
+_STRAY = ". Indent with spaces, not tabs, and quote text that begins with `, @ or %."
 
 
 class _Resolver(VersionedResolver):
@@ -67,9 +63,8 @@ def parse(text: str | bytes, source: str, limits: Limits = STORED) -> Any:
     except (YAMLError, pyyaml.YAMLError, LookupError, TypeError, ValueError) as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
         line = f", line {mark.line + 1}" if mark else ""
-        raise BadInputError(
-            f"{source}{line} is not valid YAML: {problem or error}{_STRAY.get(problem, '')}"
-        ) from None
+        hint = _STRAY * ("cannot start any token" in str(problem))
+        raise BadInputError(f"{source}{line} is not valid YAML: {problem or error}{hint}") from None
     raise BadInputError(
         f"{source} {fault}. Keep large data in a file of its own, and give its path as a kwarg."
     )

@@ -48,13 +48,14 @@ def global_states() -> list[Any]:
 
 @contextmanager
 def keeping_globals() -> Iterator[None]:
-    """Puts those generators back as they were, since they are the caller's."""
-    of_python, of_numpy, of_torch = global_states()
+    """Puts those generators, and torch's threads, back as they were: they are the caller's."""
+    (of_python, of_numpy, of_torch), torch = global_states(), sys.modules.get("torch")
+    threads = torch and torch.get_num_threads()
     try:
         yield
     finally:
         random.setstate(of_python)
         np.random.set_state(of_numpy)  # noqa: NPY002
-        if of_torch:
-            torch = sys.modules["torch"]
+        if torch:
+            torch.set_num_threads(threads)
             torch.set_rng_state(torch.tensor(of_torch, dtype=torch.uint8))

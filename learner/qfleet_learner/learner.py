@@ -1,7 +1,7 @@
 """The learner role: trains on draws, and hands back priorities and weights."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -91,6 +91,19 @@ class Learner:
         self._busy_seconds += time.perf_counter() - started
         return self._timed(self._train(draw, batches))
 
+    def serve(
+        self, draw: Draw, publish: Callable[[Weights], None], reply: Callable[[Priorities], None]
+    ) -> Iterator[None]:
+        """Like `train`, but it sends each result on its way."""
+
+        def send(result: Result) -> None:
+            if isinstance(result, Weights):
+                publish(result)
+            elif result:
+                reply(result)
+
+        return map(send, self.train(draw))
+
     def weights(self) -> Weights:
         """The online network as it is now."""
         weights = get_weights(self.step.online, self.step.updates)
@@ -102,10 +115,13 @@ class Learner:
             raise DivergedError(f"the network is not finite after update {weights.version}")
         return weights
 
-    def adopt(self, weights: Weights) -> None:
-        """Starts both networks from another run's weights."""
-        set_weights(self.step.online, weights)
-        set_weights(self.step.target, weights)
+    def adopt(self, start: LearnerState | Weights | None) -> None:
+        """Starts from a checkpoint, or both networks from another run's weights, or afresh."""
+        if isinstance(start, LearnerState):
+            self.restore(start)
+        elif start:
+            set_weights(self.step.online, start)
+            set_weights(self.step.target, start)
 
     def state(self) -> LearnerState:
         self.weights()

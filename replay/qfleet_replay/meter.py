@@ -12,18 +12,12 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 class Meter:
     def __init__(self, clock: Callable[[], float] = time.perf_counter) -> None:
         self._clock = clock
-        self._busy_seconds = 0.0
+        self.busy_seconds = 0.0
         self._arrivals: deque[tuple[int, float]] = deque()
         """(key, time): every earlier key was stored by about that time. At most one a second."""
 
-    def run(self, work: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        started = self._clock()
-        result = work(*arguments, **options)
-        self._busy_seconds += self._clock() - started
-        return result
-
     def take_busy_seconds(self) -> float:
-        busy, self._busy_seconds = self._busy_seconds, 0.0
+        busy, self.busy_seconds = self.busy_seconds, 0.0
         return busy
 
     def age_seconds(self, keys: range) -> float:
@@ -42,6 +36,9 @@ def timed(method: Method) -> Method:
 
     @wraps(method)
     def call(self: Any, *arguments: Any, **options: Any) -> Any:
-        return self.meter.run(method, self, *arguments, **options)
+        started = time.perf_counter()
+        result = method(self, *arguments, **options)
+        self.meter.busy_seconds += time.perf_counter() - started
+        return result
 
     return cast(Method, call)

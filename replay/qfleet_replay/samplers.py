@@ -67,9 +67,7 @@ class PrioritisedSampler:
         """Follows an insert that moved the live keys. `errors` are those of the newest keys."""
         added = range(max(before.stop, live.start), live.stop)
         cleared = range(before.start, min(before.stop, live.start))
-        if (
-            live.start <= before.stop
-        ):  # every new key is kept, and overwrites the slot that it takes
+        if live.start <= before.stop:  # every new key is kept, and overwrites its slot
             cleared = range(max(cleared.start, live.stop - self._capacity), cleared.stop)
         self.set_run(cleared, np.zeros(len(cleared)))
         self.set_run(added, self._weights(errors[len(errors) - len(added) :]))

@@ -66,8 +66,7 @@ class LeanNode(node.Node):
     def start_monitor(self) -> None:
         pass
 
-    def start_log_monitor(self) -> None:
-        pass
+    start_log_monitor = start_monitor
 
     def start_raylet(self, *arguments: Any, **options: Any) -> None:
         start = services.start_ray_process

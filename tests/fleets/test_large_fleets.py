@@ -16,7 +16,9 @@ from qfleet.fleets.on_ray.nodes import Node
 from qfleet.fleets.on_ray.placement import Placement
 from qfleet.fleets.on_ray.replay_shell import Published, ReplayShell
 from qfleet.fleets.on_ray.shells import ActorOrders, LearnerShift
-from qfleet.fleets.protocol import Origin, Restart
+from qfleet.fleets.origin import Origin
+from qfleet.fleets.protocol import Restart
+from qfleet.runs.checkpoints import Checkpoints
 from qfleet.settings.sources import load_config
 from qfleet_core.errors import TrainingError
 from qfleet_core.records import ActorReport, CacheState, LearnerReport
@@ -67,8 +69,8 @@ class Crowd:
         plan = plan_with({"actors.count": actors} | (settings or {}))
         placement = Placement(True, Node("a" * 56, {}, {}), 0, 0, 0)
         room, sentry = capacity.Capacity(plan, placement, None, print), SimpleNamespace(loss=None)
-        saver = SimpleNamespace(submit=lambda job: finished(job(None)))
-        self.fleet = fleet.RayFleet(plan, Origin(), room, sentry, saver, lambda _: None, None)
+        saver = SimpleNamespace(submit=lambda job: finished(job(Checkpoints(None, 1, 1, str))))
+        self.fleet = fleet.RayFleet(plan, Origin(saver, None, str, str), room, sentry)
         self.calls_in_rounds = []
         while len(self.shifts) < actors:
             self.advance()

@@ -11,9 +11,9 @@ import qfleet
 from odd_learners import Dictator, SlowLearner
 from qfleet.fleets.on_ray import fleet
 from qfleet.fleets.on_ray.session import private_ray
-from qfleet.runs.boards import Command, open_board
+from qfleet.runs.boards import open_board
 from qfleet.runs.checkpoints import Checkpoints
-from qfleet.runs.folder import RunFolder
+from qfleet.runs.folder import Command, RunFolder
 from qfleet_core import archive
 from running import pids
 

@@ -7,6 +7,7 @@ import pytest
 
 from acting import packets, set_up, started_actor
 from qfleet_learner import feed, staging
+from qfleet_learner.learner import Learner
 from storing import Path, audit
 
 LENGTHS = [1, 3, 7, 12]
@@ -119,3 +120,12 @@ def test_real_atari_stacks_survive_the_path_byte_for_byte():
                     sampled += 1
         assert actor.report().scores
     assert sampled > 1400
+
+
+def test_a_draw_is_in_the_cache_before_any_of_it_is_trained_so_the_next_can_be_asked_for():
+    config, spec = counter({})
+    learner, path = Learner(config, spec), Path(config, spec, 200)
+    with started_actor(config, spec) as actor:
+        path.insert(packets(actor, 60)[0])
+    learner.serve(path.draw(), print, print)
+    assert (len(learner.feed.state[0].held) > 0, learner.step.updates) == (True, 0)

@@ -156,7 +156,7 @@ def test_discovery_lists_live_and_lately_lost_runs_and_owns_up_to_an_outage(redi
     }
     for name, (port, silence, fields) in runs.items():
         url, board = f"http://127.0.0.1:{port}/metrics", RedisBoard(redis.url, name)
-        board.post_status(running(1, 1, metrics_url=url, time=time.time() - silence, **fields))
+        board.write_status(running(1, 1, metrics_url=url, time=time.time() - silence, **fields))
     with discovery.server(board.server.runs, "127.0.0.1", 0) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/"

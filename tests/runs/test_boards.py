@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 
 import qfleet
-from qfleet.runs.boards import Command, open_board
+from qfleet.runs.boards import open_board
 from qfleet.runs.boards import redis as redis_board
+from qfleet.runs.folder import Command
 from qfleet.runs.status import Status
 from qfleet.training import courier
 from qfleet_core.config_sections import EnvConfig, EvalConfig, NetworkConfig
@@ -62,8 +63,8 @@ def policy(version, size=3):
 
 def test_a_board_shows_each_run_its_own_newest_status_and_policies(opener):
     for version in (1, 2):
-        opener("a").post_status(newest := running(updates=version))
-        opener("a").post_policy("latest", policy(version))
+        opener("a").write_status(newest := running(updates=version))
+        opener("a").write_policy("latest", policy(version))
     assert opener("a").status().model_dump(exclude={"run"}) == newest.model_dump(exclude={"run"})
     assert opener("a").policy("latest").weights.flat.tolist() == [2, 2, 2]
     assert (opener("a").has_policy("latest"), opener("a").has_policy("best")) == (True, False)
@@ -82,15 +83,15 @@ def test_commands_arrive_once_in_order_and_only_at_their_run(opener):
 
 
 def test_a_run_that_fell_silent_is_lost_but_a_finished_one_is_not(opener):
-    opener("a").post_status(running(time=time.time() - 100))
-    opener("b").post_status(running(time=time.time() - 100, state="finished"))
+    opener("a").write_status(running(time=time.time() - 100))
+    opener("b").write_status(running(time=time.time() - 100, state="finished"))
     assert (opener("a").status().state, opener("b").status().state) == ("lost", "finished")
 
 
 def test_two_live_runs_cannot_share_a_name(redis):
     board = open_board("a", redis.url)
-    board.post_status(running(run="/one/a"))
-    board.post_policy("best", policy(1))
+    board.write_status(running(run="/one/a"))
+    board.write_policy("best", policy(1))
     board.claim("/one/a", resuming=True)
     assert board.has_policy("best")
     with pytest.raises(qfleet.BadInputError, match="/one/a"):
@@ -100,7 +101,7 @@ def test_two_live_runs_cannot_share_a_name(redis):
 def test_a_new_run_clears_what_an_earlier_one_left_under_its_name(redis):
     one, other = (open_board(f"/runs/{name}", redis.url) for name in ("one", "other"))
     for board in (one, other):
-        board.post_policy("best", policy(1))
+        board.write_policy("best", policy(1))
     one.claim("/runs/one", resuming=False)
     assert not one.has_policy("best")
     assert open_board("other", redis.url).has_policy("best")
@@ -120,8 +121,8 @@ def test_no_error_shows_the_password(redis, command):
 
 
 def test_with_redis_a_folder_that_is_here_is_read_and_a_namesake_never_stands_in(redis):
-    open_board("a", redis.url).post_status(running(run="/elsewhere/a", updates=1))
-    open_board("a").post_status(running(updates=2))
+    open_board("a", redis.url).write_status(running(run="/elsewhere/a", updates=1))
+    open_board("a").write_status(running(updates=2))
     shown = {"a": 1, "/elsewhere/a/": 1, "runs/a": 1, "./a": 2, Path("a").resolve(): 2}
     assert {run: qfleet.read_status(run, redis=redis.url).updates for run in shown} == shown
     for other in ("/other/a", "s3://bucket/a"):
@@ -131,8 +132,8 @@ def test_with_redis_a_folder_that_is_here_is_read_and_a_namesake_never_stands_in
 
 def test_all_that_redis_holds_expires_a_week_after_the_runs_last_status(redis):
     board = open_board("a", redis.url)
-    board.post_status(running())
-    board.post_policy("best", policy(1))
+    board.write_status(running())
+    board.write_policy("best", policy(1))
     board.send(Command(epoch=1))
     with board.server.client() as client:
 
@@ -142,15 +143,15 @@ def test_all_that_redis_holds_expires_a_week_after_the_runs_last_status(redis):
         assert days_left() == [7, 7, 7]
         for key in client.scan_iter():
             client.expire(key, 86_400)
-        board.post_status(running())
+        board.write_status(running())
         assert days_left() == [7, 7, 7]
 
 
 def test_an_old_run_leaves_a_board_that_newer_ones_keep_alive(redis):
     old, recent = open_board("old", redis.url), open_board("recent", redis.url)
     for board, days in ((old, 7.1), (recent, 6.9)):
-        board.post_status(running(state="finished", time=time.time() - days * 86_400))
-        board.post_policy("best", policy(1))
+        board.write_status(running(state="finished", time=time.time() - days * 86_400))
+        board.write_policy("best", policy(1))
     assert list(old.server.runs()) == ["recent"]
     with pytest.raises(qfleet.BadInputError, match="no run named old"):
         old.status()
@@ -188,7 +189,7 @@ def test_a_policy_may_take_longer_to_travel_than_redis_may_to_answer(redis, monk
     large = policy(1, size=3_000_000)
     with slow_link(redis.port, len(large.to_bytes()) / 1.5) as port:
         board = open_board("a", redis.url.replace(f":{redis.port}/", f":{port}/"))
-        board.post_policy("best", large)
+        board.write_policy("best", large)
     assert open_board("a", redis.url).policy("best").weights.flat.sum() == 3_000_000
 
 
@@ -196,7 +197,7 @@ def test_a_frozen_redis_is_noticed_before_a_policy_is_given_its_time(monkeypatch
     monkeypatch.setattr(redis_board, "_ANSWER_SECONDS", 0.1)
     monkeypatch.setattr(redis_board, "transfer_seconds", lambda size: 3600)
     with silent_server() as url, pytest.raises(OSError, match="Timeout"):
-        open_board("a", url.replace("http", "redis")).post_policy("best", policy(1))
+        open_board("a", url.replace("http", "redis")).write_policy("best", policy(1))
 
 
 @pytest.fixture
@@ -206,27 +207,27 @@ def stuck(monkeypatch):
         monkeypatch.setattr(courier, name, 0.01)
     said, freed = [], threading.Event()
     board = mock.Mock(**{"take_commands.return_value": []})
-    board.post_policy.side_effect = lambda *_: freed.wait()
+    board.write_policy.side_effect = lambda *_: freed.wait()
     with closing(courier.Courier(board, mock.Mock(epoch=1), said.append)) as carrier:
         carrier.post(running())
         carrier.post_policy("best", policy(1))
-        wait_for(lambda: board.post_policy.called)
+        wait_for(lambda: board.write_policy.called)
         yield carrier, board, said, freed
         freed.set()
 
 
 def test_a_slow_policy_holds_up_only_the_final_status(stuck):
     carrier, board, _, freed = stuck
-    board.post_status.reset_mock()
+    board.write_status.reset_mock()
     board.take_commands.return_value = [stop := Command(epoch=1)]
-    wait_for(lambda: board.post_status.called and stop in carrier.commands.copy())
+    wait_for(lambda: board.write_status.called and stop in carrier.commands.copy())
     carrier.post(running(state="stopped"))
-    beats = board.post_status.call_count
-    wait_for(lambda: board.post_status.call_count > beats + 2)
-    assert {call.args[0].state for call in board.post_status.call_args_list} == {"running"}
+    beats = board.write_status.call_count
+    wait_for(lambda: board.write_status.call_count > beats + 2)
+    assert {call.args[0].state for call in board.write_status.call_args_list} == {"running"}
     freed.set()
     carrier.close()
-    assert board.post_status.call_args.args[0].state == "stopped"
+    assert board.write_status.call_args.args[0].state == "stopped"
 
 
 def test_a_board_that_hangs_is_named_and_in_the_end_given_up(stuck, monkeypatch):

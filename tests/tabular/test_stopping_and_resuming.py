@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import qfleet
-from qfleet.runs.boards import Command, open_board
+from qfleet.runs.boards import open_board
 from qfleet.runs.checkpoints import Checkpoints
-from qfleet.runs.folder import RunFolder
+from qfleet.runs.folder import Command, RunFolder
 from qfleet.tabular import q_learning
 from qfleet_learner.tabular import TableLearner
 from servers import wait_for
@@ -121,7 +121,7 @@ def test_a_finished_run_gives_its_result_again_and_is_left_alone():
 
 def test_how_a_run_is_sliced_in_time_changes_nothing(monkeypatch):
     def outcome(seconds):
-        monkeypatch.setattr(q_learning, "_SLICE_SECONDS", seconds)
+        monkeypatch.setattr("qfleet.fleets.in_process._SLICE_SECONDS", seconds)
         found = learn(out=f"{seconds}", episodes=300, env_kwargs={"max_episode_steps": 8})
         rows = RunFolder(f"{seconds}").history()
         evaluated = {row["evaluations"]: row["last_eval_score"] for row in rows}

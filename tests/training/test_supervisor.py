@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import qfleet
-from qfleet.fleets import serial
+from qfleet.fleets import in_process, serial
 from qfleet.runs.checkpoints import Checkpoints
 from qfleet.runs.folder import RunFolder
 from qfleet.training import courier
@@ -64,9 +64,9 @@ def test_how_a_serial_run_is_sliced_in_time_changes_nothing(monkeypatch):
         if status.evaluations:
             seen.setdefault(status.evaluations, (status.updates, status.last_eval_score))
 
-    monkeypatch.setattr(serial, "_SLICE_SECONDS", 1000)
+    monkeypatch.setattr(in_process, "_SLICE_SECONDS", 1000)
     whole_turns = evaluated("whole")
-    monkeypatch.setattr(serial, "_SLICE_SECONDS", 2e-5)
+    monkeypatch.setattr(in_process, "_SLICE_SECONDS", 2e-5)
     assert evaluated("sliced") == whole_turns
     assert 3 < len(whole_turns[0]) < 20
 

@@ -32,7 +32,7 @@ class Sizes:
     learner_has_gpu: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass
 class Footprint:
     """All but the replay's contents. A `serial` run has one process, and copies no messages."""
 
@@ -41,25 +41,37 @@ class Footprint:
     sizes: Sizes
     serial: bool = False
 
+    def __post_init__(self) -> None:
+        self._packet = self.config.actors.envs_per_actor * self.sizes.chunk_bytes
+        self._raw_chunk = self.config.chunk_frames * self.spec.frame_bytes
+        self._weights = self.sizes.network.weight_bytes
+
     @property
     def roles(self) -> dict[Role, int]:
         """For one process of each."""
+        config, envs = self.config, self.config.actors.envs_per_actor
+        waiting = config.actors.first_count * self._packet
+        shard = _PLAIN_PROCESS_BYTES + (2 * self._draw + 2 * waiting) // config.shards
+        # One packet is built, one awaits its receipt, and Ray copies that twice.
+        packets = 2 * self._packet * (1 if self.serial else 2)
         return {
             "learner": self._learner,
-            "replay": self._shard,
-            "evaluator": self._evaluator,
-            "actor": self._actor,
+            "replay": 0 if self.serial else shard,
+            "evaluator": self._player(max(1, min(envs, config.eval.episodes))),
+            "actor": self._player(envs) + envs * self._raw_chunk + packets,
         }
 
     def home_bytes(self) -> int:
         """For the node of a cluster that holds all roles but the actors."""
-        return self._learner + self.config.shards * self._shard + self._evaluator
+        roles = self.roles
+        return roles["learner"] + self.config.shards * roles["replay"] + roles["evaluator"]
 
     def local_bytes(self) -> int:
         """For a machine that holds the whole run."""
         # The latest, the evaluated and the best policy, and a checkpoint's five as it is packed.
         supervisor = 13 * self._weights
-        roles = self.home_bytes() + self.config.actors.first_count * self._actor + supervisor
+        actors = self.config.actors.first_count * self.roles["actor"]
+        roles = self.home_bytes() + actors + supervisor
         if self.serial:
             return roles + TORCH_PROCESS_BYTES
         return roles + _PLAIN_PROCESS_BYTES + _RAY_BYTES + self._object_store
@@ -84,25 +96,6 @@ class Footprint:
             return self._process("cuda") + sent
         slots = cache_slots(self.config, self.spec)
         return self._process("cpu") + sent + self.update_bytes + slots * self._raw_chunk
-
-    @property
-    def _shard(self) -> int:
-        if self.serial:
-            return 0
-        waiting = self.config.actors.first_count * self._packet
-        return _PLAIN_PROCESS_BYTES + (2 * self._draw + 2 * waiting) // self.config.shards
-
-    @property
-    def _actor(self) -> int:
-        envs = self.config.actors.envs_per_actor
-        # One packet is built, one awaits its receipt, and Ray copies that twice.
-        packets = 2 * self._packet * (1 if self.serial else 2)
-        return self._player(envs) + envs * self._raw_chunk + packets
-
-    @property
-    def _evaluator(self) -> int:
-        envs = min(self.config.actors.envs_per_actor, self.config.eval.episodes)
-        return self._player(max(1, envs))
 
     def _player(self, envs: int) -> int:
         frames = (self.spec.stack + 2) * self.spec.frame_bytes
@@ -134,15 +127,3 @@ class Footprint:
         missed_by_all = max(0, 1 - config.learner.batch_size / stored)
         misses = (stored - cached) * (1 - missed_by_all**config.learner.prefetch_batches)
         return math.ceil(arrivals + misses) * self.sizes.chunk_bytes
-
-    @property
-    def _packet(self) -> int:
-        return self.config.actors.envs_per_actor * self.sizes.chunk_bytes
-
-    @property
-    def _raw_chunk(self) -> int:
-        return self.config.chunk_frames * self.spec.frame_bytes
-
-    @property
-    def _weights(self) -> int:
-        return self.sizes.network.weight_bytes

@@ -2,8 +2,7 @@
 
 import sys
 from contextlib import AbstractContextManager, redirect_stdout
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -43,11 +42,6 @@ def prints_to_stderr() -> AbstractContextManager[object]:
     return redirect_stdout(sys.stderr)
 
 
-class WhichPolicy(StrEnum):
-    best = "best"
-    latest = "latest"
-
-
 Run = Annotated[str, typer.Argument(metavar="RUN", help="The run folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Trust = Annotated[
@@ -62,7 +56,7 @@ Redis = Annotated[
         help="The Redis run board, on which a run's name is the last part of its folder.",
     ),
 ]
-Which = Annotated[WhichPolicy, typer.Option(help="Which policy.")]
+Which = Annotated[Literal["best", "latest"], typer.Option(help="Which policy.")]
 Overrides = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="Such as seed=1.", autocompletion=config_keys),

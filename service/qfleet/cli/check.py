@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from qfleet.cli.app import Json, Overrides, Source, app, prints_to_stderr
+from qfleet_core.errors import some_of
 from qfleet_core.lasting import lasting
 
 if TYPE_CHECKING:
     from qfleet.training.rehearsal import Checkup
-
-_FILES_SHOWN = 8
 
 
 @app.command()
@@ -57,8 +56,7 @@ def _findings(checkup: "Checkup") -> Iterator[tuple[str, str]]:
         yield "Instances", "only one at a time" if spec.habits.alone else "a process for each"
     yield "Network", f"{checkup.network}, {checkup.network_bytes // 4:,} weights"
     if files:
-        more = f" and {len(files) - _FILES_SHOWN} more" * (len(files) > _FILES_SHOWN)
-        yield "Your code", ", ".join(files[:_FILES_SHOWN]) + more
+        yield "Your code", some_of(files, 8)
     replay, other = checkup.replay_bytes, checkup.other_bytes
     parts = f"{size(replay)} of full replay, {size(other)} of processes, messages and cache"
     yield "Memory", f"{size(replay + other)} of {size(checkup.free_bytes)} free: {parts}"

@@ -9,10 +9,7 @@ def preset_names(incomplete: str) -> list[tuple[str, str]]:
 
 
 def config_keys(incomplete: str) -> list[str]:
-    from qfleet_core.config import Config
+    from qfleet.settings.validation import known_keys
 
-    keys = []
-    for name, field in Config.model_fields.items():
-        section = getattr(field.annotation, "model_fields", None)
-        keys += [f"{name}.{key}=" for key in section] if section else [f"{name}="]
-    return [key for key in keys if key.startswith(incomplete)]
+    keys = (key for key in known_keys() if key == "seed" or key.count(".") == 1)
+    return [f"{key}=" for key in keys if key.startswith(incomplete)]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qfleet.cli.app import Json, Redis, Run, Trust, Which, WhichPolicy, app, prints_to_stderr
+from qfleet.cli.app import Json, Redis, Run, Trust, Which, app, prints_to_stderr
 from qfleet_core.lasting import lasting
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 @app.command("eval")
 def evaluate(
     run: Run,
-    policy: Which = WhichPolicy.best,
+    policy: Which = "best",
     episodes: Annotated[int | None, typer.Option(help="By default, eval.episodes.")] = None,
     envs: Annotated[
         int | None,
@@ -32,7 +32,7 @@ def evaluate(
 
     with prints_to_stderr():
         result = scoring.evaluate(
-            run, policy.value, episodes=episodes, envs=envs, seed=seed, redis=redis, trust=trust
+            run, policy, episodes=episodes, envs=envs, seed=seed, redis=redis, trust=trust
         )
     print(result.model_dump_json() if as_json else "\n".join(_lines(result)))
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from qfleet.cli.app import Redis, Run, Trust, Which, WhichPolicy, app, prints_to_stderr
+from qfleet.cli.app import Redis, Run, Trust, Which, app, prints_to_stderr
 from qfleet_core.lasting import lasting
 
 
@@ -15,7 +15,7 @@ def play(
     video: Annotated[
         str | None, typer.Option(metavar="FILE", help="Record to this .mp4 or .gif.")
     ] = None,
-    policy: Which = WhichPolicy.best,
+    policy: Which = "best",
     episodes: Annotated[int, typer.Option(help="Played one after another.")] = 1,
     seed: Annotated[int, typer.Option(help="Decides the episodes, as in eval.")] = 0,
     max_seconds: Annotated[float, typer.Option(help="The longest that the video may be.")] = 300,
@@ -32,7 +32,7 @@ def play(
         result = playing.play(
             run,
             video,
-            policy=policy.value,
+            policy=policy,
             episodes=episodes,
             seed=seed,
             max_seconds=max_seconds,

@@ -1,8 +1,7 @@
 """`qfleet solve`."""
 
 import json
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -15,11 +14,7 @@ if TYPE_CHECKING:
 
 _LISTED_STATES = 32
 
-
-class Method(StrEnum):
-    value_iteration = "value-iteration"
-    policy_iteration = "policy-iteration"
-    q_learning = "q-learning"
+Method = Literal["value-iteration", "policy-iteration", "q-learning"]
 
 
 @app.command()
@@ -31,7 +26,7 @@ def solve(
             metavar="[env.kwargs.KEY=VALUE]...", help="Such as env.kwargs.is_slippery=false."
         ),
     ] = None,
-    method: Annotated[Method, typer.Option(help="How.")] = Method.value_iteration,
+    method: Annotated[Method, typer.Option(help="How.")] = "value-iteration",
     gamma: Annotated[float, typer.Option(help="The discount, from 0 to 1.")] = 0.99,
     episodes: Annotated[
         int | None, typer.Option(help="Q-learning: by default 10,000, or 2,000 with bins.")
@@ -66,7 +61,7 @@ def solve(
     with prints_to_stderr():
         found = solving.solve(
             env,
-            method.value,
+            method,
             gamma=gamma,
             env_kwargs=given.get("env", {}).get("kwargs"),
             episodes=episodes,
@@ -77,11 +72,11 @@ def solve(
             progress=True,
         )
     if not as_json:
-        print(f"{env} by {method.value}, γ = {gamma:g}: {_describe(found)}")
+        print(f"{env} by {method}, γ = {gamma:g}: {_describe(found)}")
         return
     result = {
         "env_id": env,
-        "method": method.value,
+        "method": method,
         "gamma": gamma,
         "iterations": found.iterations,
         "values": found.values.tolist(),

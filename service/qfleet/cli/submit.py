@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from qfleet.cli.app import FromRun, Overrides, Redis, Source, app
-from qfleet_core.extras import require_extra
+from qfleet_core.errors import require_extra
 
 _LISTED = 30
 

@@ -36,8 +36,8 @@ def train(
         from qfleet.studies.seeds import parse_seeds, train_seeds
         from qfleet.training import train
 
-    shared: dict[str, Any] = {"serial": serial, "address": address, "redis": redis}
-    shared |= {"out": out, "from_run": from_run}
+    shared: dict[str, Any] = {"out": out, "serial": serial, "address": address, "redis": redis}
+    shared["from_run"] = from_run
     try:
         with prints_to_stderr():
             if seeds is None:

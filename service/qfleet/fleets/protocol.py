@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
-from qfleet.runs.checkpoints import Manifest, Progress
 from qfleet.runs.roles import Role
 from qfleet.runs.status import Process
 from qfleet_core.errors import TrainingError
@@ -25,21 +24,6 @@ STALL_SECONDS = 5.0
 
 class RoleLostError(TrainingError):
     """A role died while it was being asked for something."""
-
-
-class Origin(NamedTuple):
-    """What a trainer starts from."""
-
-    epoch: int = 1
-    """Counts the run's trainers, so that each one's actors get seeds of their own."""
-    manifest: Manifest | None = None
-    weights: Weights | None = None
-    """Another run's, for when there is no checkpoint."""
-
-    @property
-    def gate(self) -> GateReport:
-        progress = self.manifest.progress if self.manifest else Progress()
-        return GateReport(progress.env_steps, 0, progress.sampler_state)
 
 
 class Restart(NamedTuple):
@@ -69,20 +53,19 @@ class Task(NamedTuple):
 Report = ActorReport | LearnerReport | ReplayReport | GateReport | Evaluation | Restart | Restored
 
 
-class Audience(Protocol):
-    """Those who follow a run. Any thread may call them."""
-
-    def say(self, message: str) -> None: ...
-
-    def abandon(self, reason: str) -> None:
-        """Posts the run as failed, for a supervisor that no longer can."""
-
-
 class Fleet(Protocol):
     effort: float
     """The work done so far, in a unit of the fleet's own."""
     free_evaluation: float
     """The effort that evaluation may take, however short the run."""
+    exhausted: bool
+    """`stop.env_steps` is reached, and all that it earned has been trained."""
+    cores: int
+    """Of this machine, or of the cluster as it is now."""
+    waiting_for: str | None
+    """What holds the roles up, if they make no progress."""
+    missing: str | None
+    """What the cluster lacks, if roles are waiting for room."""
 
     @property
     def ready(self) -> bool:
@@ -91,22 +74,6 @@ class Fleet(Protocol):
     @property
     def has_model(self) -> bool:
         """The learner is up, whatever the replay is doing."""
-
-    @property
-    def exhausted(self) -> bool:
-        """`stop.env_steps` is reached, and all that it earned has been trained."""
-
-    @property
-    def cores(self) -> int:
-        """Of this machine, or of the cluster as it is now."""
-
-    @property
-    def waiting_for(self) -> str | None:
-        """What holds the roles up, if they make no progress."""
-
-    @property
-    def missing(self) -> str | None:
-        """What the cluster lacks, if roles are waiting for room."""
 
     def advance(self) -> list[Report]:
         """Lets the roles work for a fraction of a second, and gives what they reported."""

@@ -3,7 +3,6 @@
 import copy
 import json
 import logging
-import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,12 +13,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from qfleet.capacity.host import refusing
 from qfleet.results import atari_scores
-from qfleet.results.policies import Run, read_policy
+from qfleet.results.policies import read_policy
 from qfleet.runs.folder import Which
-from qfleet.runs.storage import Storage
-from qfleet_core.errors import BadInputError
-from qfleet_core.extras import require_extra
+from qfleet.runs.storage import Location, Storage
+from qfleet_core.errors import BadInputError, require_extra
 from qfleet_core.policy import Policy
 from qfleet_core.saved_policy import PolicyInfo, SavedPolicy
 from qfleet_core.serving import Port, Served, inputs_of, mask_name, memory_of, outputs_of
@@ -48,8 +47,8 @@ class Exported:
 
 
 def export(
-    run: Run,
-    out: str | os.PathLike[str],
+    run: Location,
+    out: Location,
     policy: Which = "best",
     *,
     redis: str | None = None,
@@ -75,14 +74,10 @@ def export(
             f"network.kind={saved.info.network.kind} cannot be exported: {cause}\nIt must use "
             "operators that ONNX has, take any batch size, and not branch on a tensor's values."
         ) from error
-    try:
+    with refusing(f"--out {out} cannot be written"):
         Storage(path.parent).write(path.name, model)
-    except OSError as error:
-        raise BadInputError(f"--out {out} cannot be written: {error}") from None
     ports = (inputs_of(spec), outputs_of(spec))
-    return Exported(
-        path, which, saved.weights.version, _observation(saved.info), *ports, checked, difference
-    )
+    return Exported(path, which, live.updates, _observation(live.info), *ports, checked, difference)
 
 
 def _outside(info: PolicyInfo) -> list[dict[str, Any]]:
@@ -100,9 +95,7 @@ def _observation(info: PolicyInfo) -> str:
     if (game := atari_scores.game_settings(info.env)) and game["noop_max"] is not None:
         size = f"{game.get('img_height', 84)}×{game.get('img_width', 84)}"
         colour = "grey" if game.get("grayscale", True) else "in colour"
-        stages.insert(
-            0, f"Atari preprocessing ({game['frameskip']} frames a step, {size}, {colour})"
-        )
+        stages[:0] = [f"Atari preprocessing ({game['frameskip']} frames a step, {size}, {colour})"]
     if not stages:
         return f"The observation of {info.env.id}, as it comes."
     return (

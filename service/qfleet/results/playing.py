@@ -11,14 +11,13 @@ import gymnasium as gym
 import numpy as np
 
 from qfleet.results import atari_scores
-from qfleet.results.policies import Run, read_policy
+from qfleet.results.policies import read_policy
 from qfleet.results.scoring import Scores, score_policy
 from qfleet.runs.folder import Which
 from qfleet.runs.storage import Location
 from qfleet_actors import atari
 from qfleet_actors.wrapping import Env
-from qfleet_core.errors import BadInputError
-from qfleet_core.extras import require_extra
+from qfleet_core.errors import BadInputError, require_extra
 from qfleet_core.spec import Array
 
 Outcome = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
@@ -85,7 +84,7 @@ class Camera(gym.Wrapper[Any, Any, Any, Any]):
 
 
 def play(
-    run: Run,
+    run: Location,
     video: Location | None = None,
     *,
     policy: Which = "best",

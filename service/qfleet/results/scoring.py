@@ -1,7 +1,7 @@
 """Scoring a run's policy on fresh episodes."""
 
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from statistics import stdev
 from typing import Any
 
@@ -10,9 +10,10 @@ from pydantic import BaseModel
 
 from qfleet.capacity import machine
 from qfleet.results import atari_scores
-from qfleet.results.policies import Run, command_line, open_trained_env, read_policy
+from qfleet.results.policies import command_line, open_trained_env, read_policy
 from qfleet.results.statistics import Interval, mean_interval
 from qfleet.runs.folder import Which
+from qfleet.runs.storage import Location
 from qfleet.settings.validation import validate
 from qfleet_actors.evaluator import Evaluator, evaluate_in_threads
 from qfleet_actors.wrapping import Env
@@ -59,7 +60,7 @@ class Scores(BaseModel, frozen=True):
 
 
 def evaluate(
-    run: Run,
+    run: Location,
     policy: Which = "best",
     *,
     episodes: int | None = None,
@@ -119,15 +120,11 @@ def _play(
 ) -> Evaluation:
     """Atari games spread over the cores, unless they are wrapped in code that may not allow it."""
     stream, threads = Stream.FRESH_EVALUATION, min(machine.cores(), envs // _GAMES_PER_THREAD)
-    with _at_most_threads(max(1, envs // _ENVS_PER_THREAD)):
-        if (
-            threads > 1
-            and atari_scores.is_native(info.eval_env)
-            and not (wrap or info.env.wrappers)
-        ):
-            return evaluate_in_threads(info, envs, threads, weights, seed, stream)
-        with closing(Evaluator(info, envs, wrap=wrap)) as evaluator:
-            return evaluator.evaluate(weights, seed, stream)
+    torch.set_num_threads(min(max(1, envs // _ENVS_PER_THREAD), torch.get_num_threads()))
+    if threads > 1 and atari_scores.is_native(info.eval_env) and not (wrap or info.env.wrappers):
+        return evaluate_in_threads(info, envs, threads, weights, seed, stream)
+    with closing(Evaluator(info, envs, wrap=wrap)) as evaluator:
+        return evaluator.evaluate(weights, seed, stream)
 
 
 def _rendering(info: PolicyInfo) -> PolicyInfo:
@@ -138,16 +135,6 @@ def _rendering(info: PolicyInfo) -> PolicyInfo:
     except BadInputError:  # it takes no render_mode, and may draw all the same
         return info
     return asked
-
-
-@contextmanager
-def _at_most_threads(count: int) -> Iterator[None]:
-    callers = torch.get_num_threads()
-    torch.set_num_threads(min(count, callers))
-    try:
-        yield
-    finally:
-        torch.set_num_threads(callers)
 
 
 def _human_normalised(info: PolicyInfo, result: Evaluation) -> HumanNormalised | None:

@@ -6,7 +6,7 @@ between checkpoints, and go when no kept manifest names them.
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -122,11 +122,14 @@ class Checkpoints:
         policy = None if best is None else SavedPolicy.from_bytes(best.tobytes(), manifest.model)
         return Model(LearnerState(manifest.updates, tensors), policy)
 
-    def replay_files(self, manifest: Manifest) -> Iterator[tuple[int, bytes]]:
-        """Each file with its shard's index, in the order in which to load them."""
-        for index, shard in enumerate(manifest.shards):
-            for name in shard.names:
-                yield index, self._folder.read(name)
+    def learner(self, manifest: Manifest | None) -> LearnerState | None:
+        return self.model(manifest).learner if manifest else None
+
+    def load_replay(self, manifest: Manifest | None, load: Callable[[int, bytes], int]) -> int:
+        """`load` takes each file into a shard, and gives that one's size. This gives their sum."""
+        shards = enumerate(manifest.shards if manifest else ())
+        sizes = {i: load(i, self._folder.read(name)) for i, shard in shards for name in shard.names}
+        return sum(sizes.values())
 
     def saved_keys(self, shard: int) -> int:
         """The key from which this shard's transitions are not yet saved."""

@@ -3,7 +3,9 @@
 import time
 from collections.abc import Callable
 
-from qfleet.runs.boards import Board, Command, open_board
+from qfleet.runs.boards import open_board
+from qfleet.runs.boards.board import Board
+from qfleet.runs.folder import Command
 from qfleet.runs.status import Status
 from qfleet.runs.storage import Location
 from qfleet_core.config_sections import MAX_ACTORS

@@ -2,9 +2,11 @@
 
 import secrets
 import time
-from typing import Any, Literal
+import uuid
+from contextlib import suppress
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import from_json
 
 from qfleet.runs import table_settings
@@ -19,6 +21,7 @@ from qfleet_core.errors import BadInputError
 from qfleet_core.saved_policy import SavedPolicy
 
 Which = Literal["best", "latest"]
+_Model = TypeVar("_Model", bound=BaseModel)
 
 # What file systems and desktops leave in folders that their owners think of as empty.
 LITTER = {"lost+found", ".DS_Store", ".gitkeep"}
@@ -27,6 +30,15 @@ LITTER = {"lost+found", ".DS_Store", ".gitkeep"}
 def legible(name: str) -> str:
     """A file's name that JSON can hold: each byte that is not UTF-8 becomes an escape."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+class Command(BaseModel, frozen=True):
+    """Scale to a number of actors, or with None stop. Obeying one twice does no harm."""
+
+    actors: Annotated[int, Field(ge=1)] | None = None
+    epoch: int
+    """The trainer that it is meant for, so that a stop left over does not end the next one."""
+    id: str = Field(default_factory=lambda: f"{time.time_ns():020d}-{uuid.uuid4().hex[:8]}")
 
 
 class RunFolder:
@@ -86,11 +98,11 @@ class RunFolder:
         except ValidationError as error:
             raise BadInputError(f"{name} is damaged. {error}") from None
 
-    def table_settings(self) -> TableSettings:
+    def model(self, name: str, kind: type[_Model]) -> _Model:
         try:
-            return TableSettings.model_validate_json(self.read(table_settings.FILE))
-        except ValidationError as error:
-            raise BadInputError(f"{self}/{table_settings.FILE} is damaged. {error}") from None
+            return kind.model_validate_json(self.read(name))
+        except ValidationError:
+            raise BadInputError(f"{self}/{name} is damaged, or is not qfleet's.") from None
 
     def write_settings(self, settings: Config | TableSettings) -> None:
         if isinstance(settings, Config):
@@ -104,11 +116,9 @@ class RunFolder:
         It names this folder, wherever the run lay then.
         """
         try:
-            status = Status.model_validate_json(self.read("status.json"))
+            status = self.model("status.json", Status)
         except (FileNotFoundError, NotADirectoryError):
             raise BadInputError(f"{self} is not a run folder: it has no status.json.") from None
-        except ValidationError:
-            raise BadInputError(f"{self}/status.json is damaged, or is not qfleet's.") from None
         return status.model_copy(update={"run": self.label}).checked()
 
     def write_status(self, status: Status) -> None:
@@ -123,6 +133,21 @@ class RunFolder:
 
     def write_policy(self, which: Which, policy: SavedPolicy) -> None:
         self.write(f"policies/{which}.safetensors", policy.to_bytes())
+
+    def has_policy(self, which: Which) -> bool:
+        return self.exists(f"policies/{which}.safetensors")
+
+    def send(self, command: Command) -> None:
+        self.write(f"commands/{command.id}.json", command.model_dump_json().encode())
+
+    def take_commands(self) -> list[Command]:
+        commands = []
+        for name in self.storage.names("commands"):
+            if name.endswith(".json"):
+                with suppress(BadInputError):
+                    commands.append(self.model(f"commands/{name}", Command))
+                self.delete(f"commands/{name}")
+        return commands
 
     def history(self) -> list[dict[str, Any]]:
         """The recorded statuses in order, without those that a resume rolled back."""

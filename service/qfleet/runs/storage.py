@@ -13,8 +13,7 @@ import fsspec
 from fsspec.exceptions import FSTimeoutError
 from fsspec.implementations.local import LocalFileSystem
 
-from qfleet_core.errors import BadInputError
-from qfleet_core.extras import require_extra
+from qfleet_core.errors import BadInputError, require_extra
 
 Location = str | os.PathLike[str]
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -54,12 +54,8 @@ def run_checks(
         )
     overrides = {"learner.device": device, "seed": seed}
     load_config(_config(PROBLEMS[0], overrides))  # bad input is refused before Ray starts
-    session: AbstractContextManager[object] = nullcontext()
-    if not serial:
-        session = (
-            joined_ray(address) if address else private_ray(machine.cores(), _OBJECT_STORE_BYTES)
-        )
-    with session:
+    ray = joined_ray(address) if address else private_ray(machine.cores(), _OBJECT_STORE_BYTES)
+    with nullcontext() if serial else ray:
         for problem in PROBLEMS:
             yield from check_problem(problem, overrides, serial)
 

@@ -3,12 +3,13 @@
 import re
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from qfleet.runs.folder import RunFolder
 from qfleet.runs.status import Status
 from qfleet.runs.storage import Location
 from qfleet.settings.sources import Source
-from qfleet.training.supervisor import STOPPED_BY_CALLBACK, Callback
+from qfleet.training.supervisor import STOPPED_BY_CALLBACK
 from qfleet.training.train import train
 from qfleet_core import config_text
 from qfleet_core.config_text import Overrides
@@ -35,15 +36,11 @@ def train_seeds(
     *,
     seeds: Sequence[int],
     out: Location | None = None,
-    serial: bool = False,
-    address: str | None = None,
-    redis: str | None = None,
-    from_run: Location | None = None,
-    callback: Callback | None = None,
-    progress: bool = True,
+    **options: Any,
 ) -> list[Status]:
     """Calls `train` for each seed in turn, into `out`/seed-N, and returns the final statuses.
 
+    It takes `train`'s other keywords too.
     The same call skips finished seeds and resumes the rest. The callback stops one seed, and
     `qfleet stop` stops them all. If a seed fails the others still train, and then TrainingError
     is raised. So it is if one is refused after another has trained.
@@ -63,18 +60,9 @@ def train_seeds(
     failures: list[str] = []
     began = time.time()
     for seed in seeds:
+        name = _folder_name(parent, seed, on_redis=options.get("redis") is not None)
         try:
-            status = train(
-                config,
-                changes | {"seed": int(seed)},
-                out=f"{parent}/{_folder_name(parent, seed, on_redis=redis is not None)}",
-                serial=serial,
-                address=address,
-                redis=redis,
-                from_run=from_run,
-                callback=callback,
-                progress=progress,
-            )
+            status = train(config, changes | {"seed": int(seed)}, out=f"{parent}/{name}", **options)
         except (BadInputError, TrainingError) as error:
             trained = failures or any(status.time >= began for status in statuses)
             if isinstance(error, BadInputError) and not trained:

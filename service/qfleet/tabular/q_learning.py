@@ -1,22 +1,19 @@
 """Tabular Q-learning as a fleet: the actors' rollout and exploration, and the learner's table."""
 
+import itertools
 import math
-import os
-import socket
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import numpy as np
 import torch
 from gymnasium import spaces
 
 from qfleet.capacity.plan import Plan
+from qfleet.fleets.in_process import InProcess
 from qfleet.fleets.protocol import Report, Snapshot, Task
-from qfleet.runs.status import Process
 from qfleet.runs.table_settings import TableSettings
 from qfleet_actors.envs import find_env, open_env
-from qfleet_actors.evaluator import Evaluator
 from qfleet_actors.exploration import boltzmann, epsilon_greedy
 from qfleet_actors.returns import n_step_returns
 from qfleet_actors.rollout import Rollout, make_envs
@@ -24,7 +21,7 @@ from qfleet_core import records
 from qfleet_core.config_sections import EnvConfig
 from qfleet_core.errors import BadInputError
 from qfleet_core.networks import get_weights
-from qfleet_core.records import Evaluation, LearnerState, Weights
+from qfleet_core.records import LearnerState, Weights
 from qfleet_core.seeds import Stream, draw_seeds, generator
 from qfleet_core.spec import Array, Spec
 from qfleet_core.table import QTable
@@ -36,22 +33,21 @@ _ENVS = 16
 _SURVEY_STEPS = 128
 _STAND_IN_LIMIT_STEPS = 1_000
 _EVALUATIONS = 10
-_SLICE_SECONDS = 0.2
+_STEPS_PER_TURN = 256
 
 
-class TableFleet:
+class TableFleet(InProcess):
     """Plays a fixed number of episodes, several at once, and learns from every step.
 
     It explores with ε = 1/√(episode + 1), or by Boltzmann with a temperature over the episodes.
     Those under way are no part of a checkpoint, and a resume begins them again.
     """
 
-    ready = has_model = True
-    missing = waiting_for = None
-    cores, effort, free_evaluation = 1, 0.0, -math.inf
+    effort, free_evaluation = 0.0, -math.inf
     """Each tenth of the episodes affords one evaluation, so that timing decides nothing."""
 
     def __init__(self, plan: Plan, asked: TableSettings, state: LearnerState | None) -> None:
+        super().__init__(plan, self._turns(), ["actor"])
         self._asked, self._table = asked, QTable(plan.spec, asked.bins)
         self._rng = generator(asked.seed, Stream.ACTOR, *([state.updates] if state else []))
         state = state or _first_state(asked, plan.spec, self._rng)
@@ -61,32 +57,17 @@ class TableFleet:
             self._table.edges.copy_(torch.tensor(state.tensors["edges"]))
         self._scores: list[float] = state.tensors.get("scores", np.zeros(0)).tolist()
         self._reported = played = len(self._scores)
-        self._evaluator = Evaluator(plan.policy_info())
-        self._evaluating: Iterator[Evaluation | None] | None = None
         self._numbers = np.arange(played, min(asked.episodes, played + _ENVS))
         """Of the episode that each environment plays."""
-        self._rollout: Rollout | None = None
+        self.exhausted, self._open = played >= asked.episodes, ExitStack()
+        self._open.callback(self._evaluator.close)
         if not self.exhausted:
-            self._rollout = _rollout(asked.env, plan.spec, len(self._numbers), self._rng)
-            self._cells = self._observe(self._rollout)
+            rollout = _rollout(asked.env, plan.spec, len(self._numbers), self._rng)
+            self._rollout = self._open.enter_context(closing(rollout))
+            self._cells = self._observe()
 
-    @property
-    def exhausted(self) -> bool:
-        return len(self._scores) >= self._asked.episodes
-
-    def advance(self) -> list[Report]:
-        deadline = time.monotonic() + _SLICE_SECONDS
-        while time.monotonic() < deadline:
-            if self._evaluating:
-                if evaluation := next(self._evaluating):
-                    self._evaluating = None
-                    return [evaluation]
-            elif self._rollout and self.free_evaluation < 0:
-                self._step(self._rollout)
-            else:
-                time.sleep(0.005)  # the supervisor may be waiting for a checkpoint
-                break
-        return self._reports()
+    def close(self) -> None:
+        self._open.close()
 
     def weights(self) -> Weights:
         self._table.q.copy_(torch.from_numpy(self._learner.learned()))
@@ -94,31 +75,18 @@ class TableFleet:
 
     def evaluate(self, task: Task) -> None:
         self.free_evaluation = -math.inf
-        self._evaluating = self._evaluator.steps(task.weights, self._asked.seed, *task.episodes)
-
-    def effort_of(self, evaluation: Evaluation) -> float:
-        return 0.0
-
-    def scale(self, actors: int) -> None:
-        raise BadInputError("A table learns in one process, and cannot be scaled.")
+        super().evaluate(task)
 
     def snapshot(self, saved_keys: Sequence[int] | None) -> Snapshot:
         state, edges = self._learner.state(), self._table.edges if self._asked.bins else ()
         state.tensors.update(scores=np.array(self._scores), edges=np.asarray(edges))
         return Snapshot(lambda: state)
 
-    def halt(self) -> list[Report]:
-        rollout, self._rollout, self._evaluating = self._rollout, None, None
-        if rollout:
-            rollout.close()
-        return self._reports()
-
-    def processes(self) -> list[Process]:
-        return [Process(role="actor", node=socket.gethostname(), pid=os.getpid())]
-
-    def close(self) -> None:
-        self.halt()
-        self._evaluator.close()
+    def _turns(self) -> Iterator[bool]:
+        for count in itertools.takewhile(lambda _: not self.exhausted, itertools.count(1)):
+            self._step(self._rollout)
+            self.exhausted = len(self._scores) >= self._asked.episodes
+            yield self.free_evaluation > 0 or count % _STEPS_PER_TURN == 0
 
     def _step(self, rollout: Rollout) -> None:
         q = self._learner.q[self._cells]
@@ -127,7 +95,7 @@ class TableFleet:
         else:
             actions = epsilon_greedy(q, 1 / np.sqrt(self._numbers + 1), self._rng)
         step = rollout.step(actions)
-        cells, self._cells = self._cells, self._observe(rollout)
+        cells, self._cells = self._cells, self._observe()
         rewards, discounts, _ = n_step_returns(
             step.rewards[None], step.terminal[None], step.last[None], self._asked.gamma, 1
         )
@@ -147,8 +115,8 @@ class TableFleet:
         first, last = self._asked.temperature
         return first + (last - first) * min(1.0, len(self._scores) / self._asked.episodes)
 
-    def _observe(self, rollout: Rollout) -> Array:
-        return self._table.cells(torch.from_numpy(rollout.frames[:, None])).numpy()
+    def _observe(self) -> Array:
+        return self._table.cells(torch.from_numpy(self._rollout.frames[:, None])).numpy()
 
     def _reports(self) -> list[Report]:
         scores, self._reported = self._scores[self._reported :], len(self._scores)

@@ -1,6 +1,5 @@
 """`qfleet.solve`: an environment's values and policy, by planning or by tabular Q-learning."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -10,6 +9,7 @@ import numpy as np
 
 from qfleet.runs.folder import RunFolder
 from qfleet.runs.status import Status
+from qfleet.runs.storage import Location
 from qfleet.runs.table_settings import TableSettings
 from qfleet.settings.validation import validate
 from qfleet.tabular import grids
@@ -55,7 +55,7 @@ def solve(
     bins: int | None = None,
     temperature: float | tuple[float, float] | None = None,
     seed: int = 0,
-    out: str | os.PathLike[str] | None = None,
+    out: Location | None = None,
     progress: bool = False,
 ) -> EnvSolution:
     """Solves a Gymnasium id by value-iteration, policy-iteration or q-learning.

@@ -3,14 +3,12 @@
 import numpy as np
 
 from qfleet.capacity.plan import Plan
-from qfleet.fleets.protocol import Origin
-from qfleet.fleets.saver import Saver
-from qfleet.fleets.shared import saved_learner
+from qfleet.fleets.origin import Origin
 from qfleet.results.policies import stored_policy
 from qfleet.runs.checkpoints import Checkpoints
 from qfleet.runs.folder import RunFolder
 from qfleet.runs.status import Status
-from qfleet.runs.table_settings import TableSettings
+from qfleet.runs.table_settings import FILE, TableSettings
 from qfleet.tabular.q_learning import TableFleet, checked_bins, time_limit_steps
 from qfleet.training import resume
 from qfleet.training.trainer import Job, Trainer
@@ -36,7 +34,8 @@ def learn(
         with trainer.refusing():
             spec = probe(asked.env, chunk_frames=2, serial=True).spec
             bins = checked_bins(asked.env, spec, asked.bins)
-            saved = folder.table_settings() if resume.holds_work(folder, table=True) else None
+            holds_work = resume.holds_work(folder, table=True)
+            saved = folder.model(FILE, TableSettings) if holds_work else None
             usual = saved.episodes if saved else _DEFAULT_EPISODES["binned" if bins else "discrete"]
             asked = asked.model_copy(update={"episodes": asked.episodes or usual, "bins": bins})
             if saved:
@@ -48,9 +47,9 @@ def learn(
             trainer.say(f"{folder} has already finished. To train on, raise --episodes.")
         else:
             status = trainer.run(job)
-    q = stored_policy(str(folder), "best")[0].weights.tensors()["q"].astype(float)
+    q = stored_policy(str(folder), "best", None)[0].weights.tensors()["q"].astype(float)
     checkpoints = Checkpoints(folder, status.epoch, job.settings.checkpoint.keep, lambda _: None)
-    state = saved_learner(checkpoints, checkpoints.open())
+    state = checkpoints.learner(checkpoints.open())
     return status, q, state.tensors["scores"].tolist() if state else []
 
 
@@ -66,8 +65,8 @@ def save(folder: RunFolder, asked: TableSettings, spec: Spec, found: Solution) -
 
 
 def _job(asked: TableSettings, spec: Spec, start: LearnerState | None, resuming: bool) -> Job:
-    def launch(plan: Plan, origin: Origin, saver: Saver, *_: object) -> TableFleet:
-        return TableFleet(plan, asked, saved_learner(saver.checkpoints, origin.manifest) or start)
+    def launch(plan: Plan, origin: Origin) -> TableFleet:
+        return TableFleet(plan, asked, origin.saver.checkpoints.learner(origin.manifest) or start)
 
     entries = QTable(spec, asked.bins).q.numel()
     settings = {

@@ -1,7 +1,7 @@
 """The run's counters, added up from the roles' reports."""
 
 import time
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from operator import sub
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -89,9 +89,7 @@ class Counters:
             case Evaluation():
                 self._busy["evaluator"] += report.busy_seconds
             case Restart(role):
-                fields["restarts"] = fields["restarts"] | {
-                    role: fields["restarts"].get(role, 0) + 1
-                }
+                fields["restarts"] = dict(Counter(fields["restarts"]) + Counter([role]))
             case Restored(updates):
                 fields["restored_updates"] = updates
 

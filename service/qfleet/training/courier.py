@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from qfleet.monitoring.history import History
-from qfleet.runs.boards.board import Board, Command
+from qfleet.runs.boards.board import Board
 from qfleet.runs.env_output import OutputLog
-from qfleet.runs.folder import Which
+from qfleet.runs.folder import Command, Which
 from qfleet.runs.lease import Lease, LeaseLostError
 from qfleet.runs.status import Status
 from qfleet_core import clock
@@ -121,7 +121,7 @@ class Courier:
                 call = traceback.extract_stack(sys._current_frames()[self._supervisor], 1)[0]
                 place = f"{call.name}, line {call.lineno} of {call.filename}"
                 stamp["waiting_for"] = f"a call that has held the trainer {silence:.0f} s: {place}"
-            self._board.post_status(status.model_copy(update=stamp))
+            self._board.write_status(status.model_copy(update=stamp))
         epoch = self._lease.epoch
         self.commands += [each for each in self._board.take_commands() if each.epoch == epoch]
 
@@ -148,7 +148,7 @@ class Courier:
         for which, policy in list(self._policies.items()):
             # A Redis that restarts comes back empty.
             if self._delivered.get(which) is not policy or not self._board.has_policy(which):
-                self._board.post_policy(which, policy)
+                self._board.write_policy(which, policy)
                 self._delivered[which] = policy
 
     def _record(self) -> None:

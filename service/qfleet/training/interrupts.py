@@ -13,11 +13,9 @@ _WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 
 def ending_signals() -> list[signal.Signals]:
     """Besides SIGINT. One that is ignored, as SIGHUP is under nohup, stays so."""
-    others = (signal.SIGHUP, *_WARNINGS)
-    return [
-        signal.SIGTERM,
-        *(n for n in others if signal.getsignal(n) not in (signal.SIG_IGN, None)),
-    ]
+    ignored = (signal.SIG_IGN, None)
+    heeded = (n for n in (signal.SIGHUP, *_WARNINGS) if signal.getsignal(n) not in ignored)
+    return [signal.SIGTERM, *heeded]
 
 
 @contextmanager

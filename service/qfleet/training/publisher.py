@@ -5,8 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 
-from qfleet.runs.boards import Command
-from qfleet.runs.folder import Which
+from qfleet.runs.folder import Command, Which
 from qfleet.runs.status import Status
 from qfleet.training.courier import Courier
 from qfleet_core.saved_policy import SavedPolicy

@@ -61,11 +61,7 @@ def check(config: Source, overrides: Overrides = (), *, seconds: float = 2.0) ->
         found = check_env(settings)
         plan = plan_local(settings, found, serial=False)
         settings, files = plan.config, bundle.gather(plan.policy_info())
-        caller_threads = torch.get_num_threads()
-        try:
-            speeds = _measure(plan, seconds)
-        finally:
-            torch.set_num_threads(caller_threads)
+        speeds = _measure(plan, seconds)
     return Checkup(
         env_id=settings.env.id,
         spec=plan.spec,

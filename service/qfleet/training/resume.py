@@ -7,7 +7,6 @@ from pydantic import BaseModel
 
 from qfleet.capacity.plan import Plan
 from qfleet.runs import table_settings
-from qfleet.runs.checkpoints import Model
 from qfleet.runs.folder import RunFolder, Which
 from qfleet.runs.status import Status
 from qfleet.settings.sources import Request, preset_under, resolve
@@ -17,7 +16,7 @@ from qfleet_core.config import Config
 from qfleet_core.config_sections import StopConfig
 from qfleet_core.config_text import Tree, leaves, merge
 from qfleet_core.config_values import Schedule
-from qfleet_core.errors import BadInputError
+from qfleet_core.errors import BadInputError, some_of
 from qfleet_core.saved_policy import SavedPolicy, TableInfo
 from qfleet_core.spec import Array
 
@@ -103,9 +102,8 @@ def resumed_config(request: Request, saved: Config, began_from: str | None) -> C
     for name, section in saved:
         for key, value in () if name == "seed" else section:
             if f"{name}.{key}" not in inert:
-                own = merge(
-                    own, {name: {key: dict(value) if isinstance(value, Schedule) else value}}
-                )
+                plain = dict(value) if isinstance(value, Schedule) else value
+                own = merge(own, {name: {key: plain}})
             elif key in preset.get(name, {}):
                 own = merge(own, {name: {key: preset[name][key]}})
     if not began_from and "id" in preset.get("env", {}):
@@ -125,8 +123,7 @@ def overruled(
     with suppress(BadInputError):
         afresh = config if request.preset == "auto" else resolve(request, preset_under(request))
         if kept := [f"{key}={own}" for key, (own, _) in changes(config, afresh).items()]:
-            more = f" and {len(kept) - 4} more" * (len(kept) > 4)
-            notices.append(f"The run keeps its own {', '.join(kept[:4])}{more}.")
+            notices.append(f"The run keeps its own {some_of(kept)}.")
     return notices
 
 
@@ -153,7 +150,7 @@ def changes(saved: Config, config: Config) -> Changes:
 def refuse_changes(folder: RunFolder, found: Changes, way_out: str = "") -> None:
     if misfits := [f"{key}={new} (the run has {old})" for key, (old, new) in found.items()]:
         raise BadInputError(
-            f"{folder} cannot be resumed with {', '.join(misfits[:4])}. Use the run's own values, "
+            f"{folder} cannot be resumed with {some_of(misfits)}. Use the run's own values, "
             f"or choose another --out{way_out}."
         )
 
@@ -168,20 +165,15 @@ def require_same_spaces(folder: RunFolder, plan: Plan) -> None:
             )
 
 
-def require_same_network(plan: Plan, model: Model) -> None:
+def require_same_network(plan: Plan, tensors: dict[str, Array], prefix: str = "") -> None:
     """Or a network whose code has."""
-    tensors = model.learner.tensors.items()
-    online = {name.removeprefix("online."): t for name, t in tensors if name.startswith("online.")}
-    _require_weights_fit(plan, online)
-
-
-def _require_weights_fit(plan: Plan, weights: dict[str, Array]) -> None:
     if not plan.config.network.is_own:  # then the settings and the spaces decide every shape
         return
     import torch
 
     from qfleet_core.networks import build_network, require_same_shapes
 
+    weights = {k.removeprefix(prefix): t for k, t in tensors.items() if k.startswith(prefix)}
     with torch.random.fork_rng(devices=[]):
         require_same_shapes(build_network(plan.config.network, plan.spec).state_dict(), weights)
 
@@ -229,4 +221,4 @@ def require_borrowable(lender: Lender, plan: Plan) -> None:
             f"{theirs.spec.actions} actions. Its observations or actions differ from this run's "
             f"({ours.spec.stack_shape} and {ours.spec.actions})."
         )
-    _require_weights_fit(plan, policy.weights.tensors())
+    require_same_network(plan, policy.weights.tensors())

@@ -3,8 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from qfleet.capacity.plan import Plan
 from qfleet.fleets.protocol import STALL_SECONDS, Fleet, Report
@@ -31,8 +30,7 @@ _LATEST_EVERY_SECONDS = 10.0
 _RESTORE_PATIENCE_SECONDS = 120.0
 
 
-@dataclass(frozen=True)
-class Surroundings:
+class Surroundings(NamedTuple):
     """What a supervisor works with, apart from the fleet."""
 
     lease: Lease
@@ -208,16 +206,12 @@ class Supervisor:
         self._await("a checkpoint to be written", lambda: self._around.saver.idle)
 
     def _await_evaluation(self) -> None:
-        self._await(
-            "the last evaluation", lambda: not self._best_policy.busy or self._interruption()
-        )
+        best = self._best_policy
+        self._await("the last evaluation", lambda: not best.busy or self._interruption())
 
     def _await_restore(self) -> None:
-        self._await(
-            "the learner and the replay to be restored",
-            lambda: self._fleet.ready or self._interruption(),
-            _RESTORE_PATIENCE_SECONDS,
-        )
+        errand, fleet = "the learner and the replay to be restored", self._fleet
+        self._await(errand, lambda: fleet.ready or self._interruption(), _RESTORE_PATIENCE_SECONDS)
 
     def _halt_and_save(self, hurried: bool) -> Weights | None:
         """Saves what is there. In a hurry the model goes first, and no restore is waited for."""

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from qfleet.capacity import host
 from qfleet.capacity.plan import Plan
-from qfleet.fleets.protocol import Audience, Fleet, Origin
+from qfleet.fleets.origin import Origin
+from qfleet.fleets.protocol import Fleet
 from qfleet.fleets.saver import Saver
 from qfleet.monitoring.history import History
 from qfleet.monitoring.prometheus import MetricsServer
 from qfleet.monitoring.terminal import Display
-from qfleet.runs.boards.folder import FolderBoard
 from qfleet.runs.checkpoints import Checkpoints, Manifest, Progress
 from qfleet.runs.env_output import OutputLog
 from qfleet.runs.folder import RunFolder
@@ -33,7 +33,7 @@ from qfleet_core.seeds import keeping_globals
 
 class Job(NamedTuple):
     plan: Plan
-    launch: Callable[[Plan, Origin, Saver, Audience, OutputLog], Fleet]
+    launch: Callable[[Plan, Origin], Fleet]
     settings: Config
     """As asked for, before the plan fitted them to the environment."""
     saved: Config | None
@@ -108,11 +108,12 @@ class Trainer(ExitStack):
         if not saved:
             begin()
         saver = self.enter_context(closing(Saver(checkpoints, self.say)))
-        origin = Origin(lease.epoch, manifest, job.lender.policy.weights if job.lender else None)
+        borrowed = job.lender.policy.weights if job.lender else None
+        origin = Origin(saver, output, self.say, publisher.abandon, lease.epoch, manifest, borrowed)
         self._interrupts.hold()
         try:
             with sparing_children():
-                fleet = job.launch(plan, origin, saver, publisher, output)
+                fleet = job.launch(plan, origin)
         except BaseException as error:
             if not saved:
                 publisher.show(status.ended("failed", str(error)))
@@ -148,7 +149,7 @@ class Trainer(ExitStack):
         folder.lease = self.enter_context(closing(lease))
         self.callback(output.close)  # after the fleet, whose environments may print as they close
         history = History(folder, lease.epoch)
-        couriers = [Courier(FolderBoard(folder), lease, self.say, history, output)]
+        couriers = [Courier(folder, lease, self.say, history, output)]
         couriers += [Courier(redis_board, lease, self.say)] if redis_board else []
         self._publisher.couriers = [self.enter_context(closing(courier)) for courier in couriers]
         return lease
@@ -192,7 +193,7 @@ def _checked_best(
         candidates.append(folder.policy("best"))
     if manifest:
         model = checkpoints.model(manifest)
-        resume.require_same_network(plan, model)
+        resume.require_same_network(plan, model.learner.tensors, "online.")
         candidates.append(model.best)
     return max(filter(None, candidates), key=lambda policy: policy.info.score or 0.0, default=None)
 

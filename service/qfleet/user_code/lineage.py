@@ -8,20 +8,19 @@ from contextlib import suppress
 from importlib import metadata
 from typing import Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from qfleet.runs.folder import RunFolder, Which
 from qfleet.user_code import bundle, import_path
 from qfleet_actors.envs import find_env
 from qfleet_core.archive import DamagedFileError
-from qfleet_core.errors import BadInputError
+from qfleet_core.errors import some_of
 from qfleet_core.saved_policy import PolicyInfo, SavedPolicy
 
 FILE = "lineage.json"
 UNRECORDED = {"parent": "origin not recorded"}
 _INSTALLED = {"site-packages", "dist-packages"}
 _SHORT_DIGITS = 7
-_MOST_FILES_NAMED = 4
 
 
 class Parent(BaseModel, frozen=True):
@@ -67,9 +66,7 @@ class Code(BaseModel, frozen=True):
         if not old.versions:  # only what an earlier release stored can be compared
             names = [name for name in names if name in old.files]
         if names:
-            more = len(names) - _MOST_FILES_NAMED
-            listed = ", ".join(names[:_MOST_FILES_NAMED]) + f" and {more} more" * (more > 0)
-            yield f"The code has changed since the run last trained: {listed}."
+            yield f"The code has changed since the run last trained: {some_of(names)}."
         for name, version in self.versions.items():
             if old.versions.get(name, version) != version:
                 yield f"{name} changes from {old.versions[name]} to {version}."
@@ -86,12 +83,7 @@ class Lineage(BaseModel, frozen=True):
 
     @classmethod
     def read(cls, folder: RunFolder) -> Self | None:
-        try:
-            return cls.model_validate_json(folder.read(FILE))
-        except FileNotFoundError:
-            return None
-        except ValidationError:
-            raise BadInputError(f"{folder}/{FILE} is damaged. Restore it, or remove it.") from None
+        return folder.model(FILE, cls) if folder.exists(FILE) else None
 
     @classmethod
     def so_far(cls, folder: RunFolder) -> Self:

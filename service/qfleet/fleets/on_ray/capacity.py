@@ -73,20 +73,14 @@ class Capacity:
             )
         if not self.placement.private:
             return
-        needed, free = (
-            (actors - self.wanted) * self._plan.role_bytes["actor"],
-            machine.free_memory_bytes(),
-        )
-        if needed > free * 0.8:
+        needed = (actors - self.wanted) * self._plan.role_bytes["actor"]
+        if needed > 0.8 * (free := machine.free_memory_bytes()):
             raise BadInputError(
                 f"{actors} actors need about {memory.size(needed)} more memory, and "
                 f"{memory.size(free)} is free."
             )
         if shortfall := self.placement.shortfall(actors, live_nodes()):
             raise BadInputError(shortfall)
-
-    def ask(self, actors: int) -> None:
-        self.wanted, self._claim = actors, None
 
     def watch(self, roster: Roster) -> None:
         if self._account is None:

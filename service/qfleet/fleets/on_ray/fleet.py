@@ -1,7 +1,7 @@
 """The roles on Ray: keeps every place filled, restores what dies, and hands out shifts."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from qfleet.capacity.plan import Plan
@@ -21,10 +21,9 @@ from qfleet.fleets.on_ray.shells import (
 )
 from qfleet.fleets.on_ray.stalls import Stalls
 from qfleet.fleets.on_ray.user_code import UserCode
-from qfleet.fleets.protocol import Origin, Report, RoleLostError, Snapshot, Task
-from qfleet.fleets.saver import Saver
+from qfleet.fleets.origin import Origin
+from qfleet.fleets.protocol import Report, RoleLostError, Snapshot, Task
 from qfleet.ray_internals import PING
-from qfleet.runs.env_output import OutputLog
 from qfleet.runs.roles import PLAYERS
 from qfleet.runs.status import Process
 from qfleet_core import clock
@@ -52,52 +51,29 @@ class RayFleet:
     free_evaluation = 20.0
     """Its effort is counted in core-seconds."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        origin: Origin,
-        capacity: Capacity,
-        sentry: Sentry,
-        saver: Saver,
-        say: Callable[[str], None],
-        output: OutputLog,
-    ) -> None:
+    def __init__(self, plan: Plan, origin: Origin, capacity: Capacity, sentry: Sentry) -> None:
         self._plan, self._config, self._origin = plan, plan.config, origin
         self._capacity, self._sentry, self._ray_is_gone = capacity, sentry, False
-        self._roster = Roster(plan.config.supervision, output, capacity.placement.private)
+        self._roster = Roster(plan.config.supervision, origin.output, capacity.placement.private)
         self._stalls = Stalls(self._roster, plan.config.supervision)
         self._code = UserCode.of(plan)
         self._lives = itertools.count()
         self._task: Task | None = None
         self._task_is_with: Member | None = None
         self._reports: list[Report] = []
-        self._state = Recovery(self._roster, origin, saver, say, self._reports.append)
-        self._launched = self._halted = self._scored = False
+        self._state = Recovery(self._roster, origin, self._reports.append)
+        self._launched = self._halted = self._scored = self.exhausted = False
+        self.cores, self.missing = capacity.cores, capacity.missing
+        self.waiting_for: str | None = None
         self.effort, self._advanced_at = 0.0, clock.now()
 
     @property
     def ready(self) -> bool:
-        return self._launched and self._connected
+        return self.has_model and bool(self._state.shards)
 
     @property
     def has_model(self) -> bool:
         return self._launched and self._state.weights is not None
-
-    @property
-    def exhausted(self) -> bool:
-        return self._state.exhausted
-
-    @property
-    def missing(self) -> str | None:
-        return self._capacity.missing
-
-    @property
-    def waiting_for(self) -> str | None:
-        return self._stalls.waiting_for
-
-    @property
-    def cores(self) -> int:
-        return self._capacity.cores
 
     def effort_of(self, evaluation: Evaluation) -> float:
         return evaluation.busy_seconds
@@ -115,11 +91,14 @@ class RayFleet:
         self._collect(0.0 if more_to_launch or more_to_call else 0.01 if hurried else 0.1)
         if not self._ray_is_gone:
             self._capacity.watch(roster)
-        self._launched = self._launched or (self._connected and self._has_its_actors())
+        self.cores, self.missing = self._capacity.cores, self._capacity.missing
+        self.exhausted = self._state.exhausted
+        if self._state.shards and self._state.weights and not self._launched:
+            self._launched = self._has_its_actors()
         working = 1 + roster.started_actors * self._config.actors.threads
         then, self._advanced_at = self._advanced_at, clock.now()
         self.effort += (self._advanced_at - then) * min(working, max(1, self.cores))
-        self._stalls.watch(self._reports, self.missing, self.ready, self._halted)
+        self.waiting_for = self._stalls.watch(self._reports, self.missing, self.ready, self._halted)
         return self._take_reports()
 
     def weights(self) -> Weights | None:
@@ -139,7 +118,7 @@ class RayFleet:
 
     def scale(self, actors: int) -> None:
         self._capacity.check(actors)
-        self._capacity.ask(actors)
+        self._capacity.wanted = actors
 
     def snapshot(self, saved_keys: Sequence[int] | None) -> Snapshot:
         (learner,), shards = self._roster.of("learner"), self._roster.of("replay")
@@ -184,10 +163,6 @@ class RayFleet:
     def close(self) -> None:
         self._roster.close()
 
-    @property
-    def _connected(self) -> bool:
-        return bool(self._state.shards) and self._state.weights is not None
-
     def _take_reports(self) -> list[Report]:
         reports = self._reports.copy()
         self._reports.clear()
@@ -219,7 +194,7 @@ class RayFleet:
                 roster.dismiss(member)
                 self._state.forget(member)
             return False
-        if plan.spec.habits.alone and roster.is_seeing_off:
+        if plan.spec.habits.alone and roster.leaving:
             return False  # the only instance is still open
         standing_by = plan.evaluates_in_training and not self._halted
         if ("evaluator", 0) not in roster.members and (self._task or standing_by):

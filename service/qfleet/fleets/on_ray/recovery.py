@@ -8,9 +8,8 @@ from qfleet.fleets.on_ray import transfers
 from qfleet.fleets.on_ray.member import Member
 from qfleet.fleets.on_ray.replay_shell import Published
 from qfleet.fleets.on_ray.roster import Roster
-from qfleet.fleets.protocol import Origin, Report, Restart, Restored, RoleLostError
-from qfleet.fleets.saver import Saver
-from qfleet.fleets.shared import saved_learner
+from qfleet.fleets.origin import Origin
+from qfleet.fleets.protocol import Report, Restart, Restored, RoleLostError
 from qfleet.runs.checkpoints import Checkpoints, Manifest
 from qfleet.runs.roles import Role
 from qfleet_core.records import LearnerState
@@ -19,16 +18,9 @@ from qfleet_core.records import LearnerState
 class Recovery:
     """Nothing here waits for a checkpoint to be read: call it again until it is."""
 
-    def __init__(
-        self,
-        roster: Roster,
-        origin: Origin,
-        saver: Saver,
-        say: Callable[[str], None],
-        report: Callable[[Report], None],
-    ) -> None:
-        self._roster, self._origin, self._saver = roster, origin, saver
-        self._say, self._report, self.gate = say, report, origin.gate
+    def __init__(self, roster: Roster, origin: Origin, report: Callable[[Report], None]) -> None:
+        self._roster, self._origin, self._saver = roster, origin, origin.saver
+        self._say, self._report, self.gate = origin.say, report, origin.gate
         self.shards: list[Any] = []
         """Empty until the replay is open."""
         self.weights: Published | None = None
@@ -60,9 +52,8 @@ class Recovery:
         if self.weights or not learner or not learner.started or learner.call:
             return
 
-        def load(checkpoints: Checkpoints) -> LearnerState | None:
-            manifest = checkpoints.newest_model() if lost else self._origin.manifest
-            return saved_learner(checkpoints, manifest)
+        def load(saved: Checkpoints) -> LearnerState | None:
+            return saved.learner(saved.newest_model() if lost else self._origin.manifest)
 
         if not (read := self._read(learner, load)):
             return

@@ -47,6 +47,7 @@ class Roster:
     def __init__(self, config: SupervisionConfig, output: OutputLog, private: bool) -> None:
         self._config, self._output, self._private = config, output, private
         self._roll = RollCall()
+        self.lost_nodes = self._roll.lost_nodes
         self.silent: set[Member] = set()
         """Those that have started, and whose answers are late."""
         self.members: dict[tuple[Role, int], Member] = {}
@@ -59,7 +60,8 @@ class Roster:
         self._calls: dict[futures.Future[Any], Member] = {}
         self._answered: SimpleQueue[futures.Future[Any]] = SimpleQueue()
         self._roll_called_at = 0.0
-        self._leaving: set[Member] = set()
+        self.leaving: set[Member] = set()
+        """Those that are still closing their environments."""
         self._dead_nodes: set[str] = set()
         self._strikes: Counter[tuple[Role, int]] = Counter()
         self._classes: dict[Role, Any] = {}
@@ -81,15 +83,6 @@ class Roster:
 
     def unplaced(self) -> list[Member]:
         return [member for member in self.members.values() if not member.where]
-
-    @property
-    def lost_nodes(self) -> Collection[str]:
-        return self._roll.lost_nodes
-
-    @property
-    def is_seeing_off(self) -> bool:
-        """Whether any member is still closing its environments."""
-        return bool(self._leaving)
 
     def free_indices(self, role: Role) -> Iterator[int]:
         return itertools.filterfalse(self._by_role[role].__contains__, itertools.count())
@@ -131,7 +124,7 @@ class Roster:
         if member.where and member.role in PLAYERS:
             rest_of_shift = max(0.0, member.due_at - clock.now()) if member.call else 0.0
             self.call(member, "close", seconds=rest_of_shift)
-            self._leaving.add(member)
+            self.leaving.add(member)
         else:
             ray.kill(member.handle)
 
@@ -144,7 +137,7 @@ class Roster:
                 continue
             if not call.exception():  # the last shift, or the closing, of one that is leaving
                 self._unwrapped(member, call.result())
-            if call is member.call and member in self._leaving:
+            if call is member.call and member in self.leaving:
                 self._see_off([member])
         if clock.now() - self._roll_called_at > _ROLL_CALL_SECONDS:
             yield from self._roll_call()
@@ -152,13 +145,13 @@ class Roster:
     def close(self) -> None:
         for member in list(self.members.values()):
             self.dismiss(member)
-        shifts = max((member.due_at - clock.now() for member in self._leaving), default=0.0)
-        last = {call: member for call, member in self._calls.items() if member in self._leaving}
+        shifts = max((member.due_at - clock.now() for member in self.leaving), default=0.0)
+        last = {call: member for call, member in self._calls.items() if member in self.leaving}
         futures.wait(last, timeout=max(0.0, shifts) + _CLOSING_SECONDS / 2)
         for call, member in last.items():
             if call.done() and not call.exception():
                 self._unwrapped(member, call.result())
-        self._see_off(list(self._leaving))
+        self._see_off(list(self.leaving))
         # Ray unpacks answers on a thread of its own, which must not find it shut down.
         futures.wait(self._calls, timeout=1)
         self._roll.close()
@@ -189,7 +182,7 @@ class Roster:
 
     def _roll_call(self) -> Iterator[tuple[Member, Failure]]:
         now = self._roll_called_at = clock.now()
-        self._see_off([each for each in self._leaving if now - each.due_at > _CLOSING_SECONDS])
+        self._see_off([each for each in self.leaving if now - each.due_at > _CLOSING_SECONDS])
         late_before = now - min(LATE_SECONDS, self._config.stuck_seconds)
         overdue = (each for each in self.members.values() if each.due_at < late_before)
         late = {member for member in overdue if member.call and not member.call.done()}
@@ -213,7 +206,7 @@ class Roster:
             self.idle_actors.pop(member.index, None)
 
     def _see_off(self, members: Collection[Member]) -> None:
-        self._leaving.difference_update(members)
+        self.leaving.difference_update(members)
         for member in members:
             ray.kill(member.handle)
 

@@ -34,9 +34,7 @@ class Sentry:
             (parts.hostname or "", parts.port or 0): "Ray's control store (GCS)",
             raylet: "The raylet of the trainer's node",
         }
-        threading.Thread(
-            target=self._run, args=[abandon], name="qfleet-sentry", daemon=True
-        ).start()
+        threading.Thread(None, self._run, "qfleet-sentry", [abandon], daemon=True).start()
 
     def raylet_answers(self) -> bool:
         """Reading from the object store of a dead raylet ends the process, without a word."""

@@ -10,16 +10,16 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import ray
-from ray.exceptions import RayError, RayTaskError
 
 from qfleet.capacity.plan import Plan
-from qfleet.fleets import shared
 from qfleet.fleets.on_ray.replay_shell import Grant, Published, Receipt
+from qfleet.fleets.on_ray.transfers import fetch
 from qfleet.fleets.on_ray.user_code import UserCode
-from qfleet.fleets.protocol import Task
+from qfleet.fleets.protocol import RoleLostError, Task
 from qfleet.ray_internals import Lender
 from qfleet_actors.spool import Spool
 from qfleet_core.lasting import lasting
@@ -34,7 +34,8 @@ from qfleet_core.records import (
     Weights,
 )
 
-_FETCH_SECONDS = 20.0
+_get = partial(fetch, timeout=20.0, failing=RuntimeError)
+"""If the other role has died, the supervisor will notice, and send its successor."""
 
 
 def _use_threads(count: int) -> None:
@@ -46,19 +47,6 @@ def _use_threads(count: int) -> None:
 
 def _arrived(call: Any, deadline: float) -> bool:
     return bool(ray.wait([call], timeout=max(0.0, deadline - time.monotonic()))[0])
-
-
-class _PeerLostError(Exception):
-    """Another role has died. The supervisor will notice, and send its successor."""
-
-
-def _get(call: Any) -> Any:
-    try:
-        return ray.get(call, timeout=_FETCH_SECONDS)
-    except RayError as error:
-        if isinstance(error, RayTaskError) and not isinstance(error.cause, RayError):
-            raise error.cause from error
-        raise _PeerLostError from error
 
 
 def _rest_until(deadline: float) -> None:
@@ -140,7 +128,7 @@ class ActorShell:
                 self._unsent = self._unsent or self._actor.step()
                 if self._unsent and (not self._sent or _arrived(self._receipt, deadline)):
                     self._exchange(self._unsent)
-        except _PeerLostError:
+        except RoleLostError:
             _rest_until(deadline)
         return self._heard(self._actor.report())
 
@@ -190,7 +178,7 @@ class LearnerShell:
         self._exhausted = False
 
     def begin(self, origin: LearnerState | Weights | None) -> LearnerShift:
-        shared.begin(self._learner, origin)
+        self._learner.adopt(origin)
         return self.publish()
 
     def work(self, seconds: float, shards: list[Any], threads: int) -> LearnerShift:
@@ -209,11 +197,10 @@ class LearnerShell:
                     self._exhausted = True
                     break
                 parts = [part if isinstance(part, Part) else _get(part) for part in grant.parts]
-                self._training = shared.training(
-                    self._learner, Draw(grant.env_steps, parts), self._publish, self._reprioritise
-                )
+                draw = Draw(grant.env_steps, parts)
+                self._training = self._learner.serve(draw, self._publish, self._reprioritise)
                 self._drawing = shards[0].grant.remote(feed.state)
-        except _PeerLostError:
+        except RoleLostError:
             self._drawing = None
             _rest_until(deadline)
         return LearnerShift(self._learner.report(), self._weights, self._exhausted)

@@ -17,29 +17,27 @@ class Stalls:
         self._roster, self._limit_seconds = roster, PATIENCE * config.stuck_seconds
         self._updates, self._was_ready = 0, False
         self._moved_at = self._explained_at = self._watched_at = clock.now()
-        self.waiting_for: str | None = None
 
-    def watch(self, reports: list[Report], missing: str | None, ready: bool, halted: bool) -> None:
+    def watch(self, news: list[Report], lack: str | None, ready: bool, halted: bool) -> str | None:
         """Each cause that is named has a limit of its own, but for a lack of room to train in."""
         now = clock.now()
         # Roles get no shifts while something else, such as a callback, holds the trainer.
         if now - self._watched_at > STALL_SECONDS or (ready and not self._was_ready):
             self._moved_at = now
         self._watched_at, self._was_ready = now, ready
-        for report in reports:
+        for report in news:
             if isinstance(report, ActorReport) and report.steps:
                 self._moved_at = now
             elif isinstance(report, LearnerReport) and report.updates != self._updates:
                 self._moved_at, self._updates = now, report.updates
         stalled = now - self._moved_at > STALL_SECONDS
-        self.waiting_for = self._cause(missing, ready, halted) if stalled else None
-        if self.waiting_for != _UNEXPLAINED and not (halted and stalled and missing):
+        cause = self._cause(lack, ready, halted) if stalled else None
+        if cause != _UNEXPLAINED and not (halted and stalled and lack):
             self._explained_at = now
         elif now - self._explained_at > self._limit_seconds:
             self._explained_at = now
-            raise TrainingError(
-                f"The run waited {now - self._moved_at:.0f} s for {self.waiting_for}"
-            )
+            raise TrainingError(f"The run waited {now - self._moved_at:.0f} s for {cause}")
+        return cause
 
     def _cause(self, missing: str | None, ready: bool, halted: bool) -> str | None:
         roster = self._roster

@@ -8,7 +8,6 @@ from ray.exceptions import RayError, RayTaskError
 from rich.text import Text
 
 from qfleet.fleets.protocol import RoleLostError, Snapshot
-from qfleet.fleets.shared import refill
 from qfleet.runs.checkpoints import Checkpoints, Manifest
 from qfleet_core.errors import TrainingError
 from qfleet_core.records import GateReport, ReplayFile
@@ -21,13 +20,13 @@ def plain(error: RayError) -> str:
     return Text.from_ansi(str(error)).plain
 
 
-def fetch(call: Any, timeout: float = _TIMEOUT_SECONDS) -> Any:
+def fetch(call: Any, timeout: float = _TIMEOUT_SECONDS, failing: type = TrainingError) -> Any:
     try:
         return ray.get(call, timeout=timeout)
     except RayError as error:
         if isinstance(error, RayTaskError) and not isinstance(error.cause, RayError):
             known = isinstance(error.cause, TrainingError)
-            raise (error.cause if known else TrainingError(plain(error))) from None
+            raise (error.cause if known else failing(plain(error))) from None
         raise RoleLostError(f"a role did not answer ({type(error).__name__})") from None
 
 
@@ -52,6 +51,6 @@ def open_replay(
     shards: list[Any], gate: GateReport, checkpoints: Checkpoints, manifest: Manifest | None
 ) -> Manifest | None:
     """Fills new shards from the checkpoint, and opens their gate at the run's counts."""
-    stored = refill(checkpoints, manifest, lambda i, data: fetch(shards[i].load.remote(data)))
-    fetch([s.open.remote(shards, gate.env_steps, stored, gate.sampler_state) for s in shards])
+    held = checkpoints.load_replay(manifest, lambda i, data: fetch(shards[i].load.remote(data)))
+    fetch([s.open.remote(shards, gate.env_steps, held, gate.sampler_state) for s in shards])
     return manifest

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from qfleet.runs.storage import Location
-from qfleet_core.errors import BadInputError
-from qfleet_core.extras import require_extra
+from qfleet_core.errors import BadInputError, require_extra
 
 
 def report(

@@ -4,12 +4,9 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from qfleet.runs.boards.board import Board, Command
-from qfleet.runs.boards.folder import FolderBoard
+from qfleet.runs.boards.board import Board
 from qfleet.runs.folder import RunFolder
 from qfleet.runs.storage import Location
-
-__all__ = ["Board", "Command", "open_board"]
 
 
 def open_board(run: Location, redis_url: str | None = None) -> Board:
@@ -18,7 +15,7 @@ def open_board(run: Location, redis_url: str | None = None) -> Board:
     A path to a folder on this machine is not a name, and is never looked up in Redis.
     """
     if redis_url is None or _is_a_folder_here(os.fspath(run)):
-        return FolderBoard(RunFolder(run))
+        return RunFolder(run)
     from qfleet.runs.boards.redis import RedisBoard
 
     return RedisBoard(redis_url, str(run))

@@ -1,23 +1,10 @@
 """What every kind of board does."""
 
-import time
-import uuid
-from typing import Annotated, Protocol
+from typing import Protocol
 
-from pydantic import BaseModel, Field
-
-from qfleet.runs.folder import Which
+from qfleet.runs.folder import Command, Which
 from qfleet.runs.status import Status
 from qfleet_core.saved_policy import SavedPolicy
-
-
-class Command(BaseModel, frozen=True):
-    """Scale to a number of actors, or with None stop. Obeying one twice does no harm."""
-
-    actors: Annotated[int, Field(ge=1)] | None = None
-    epoch: int
-    """The trainer that it is meant for, so that a stop left over does not end the next one."""
-    id: str = Field(default_factory=lambda: f"{time.time_ns():020d}-{uuid.uuid4().hex[:8]}")
 
 
 class Board(Protocol):
@@ -30,9 +17,9 @@ class Board(Protocol):
 
     def send(self, command: Command) -> None: ...
 
-    def post_status(self, status: Status) -> None: ...
+    def write_status(self, status: Status) -> None: ...
 
-    def post_policy(self, which: Which, policy: SavedPolicy) -> None: ...
+    def write_policy(self, which: Which, policy: SavedPolicy) -> None: ...
 
     def has_policy(self, which: Which) -> bool: ...
 

@@ -7,12 +7,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from qfleet.runs.boards.board import Command
-from qfleet.runs.folder import Which
+from qfleet.runs.folder import Command, Which
 from qfleet.runs.status import Status
 from qfleet.runs.storage import transfer_seconds
-from qfleet_core.errors import BadInputError, did_you_mean
-from qfleet_core.extras import require_extra
+from qfleet_core.errors import BadInputError, did_you_mean, require_extra
 from qfleet_core.saved_policy import SavedPolicy
 
 require_extra("redis", "--redis", "redis")
@@ -134,11 +132,11 @@ class RedisBoard:
         with self._writing() as writes:
             writes.rpush(self._commands, command.model_dump_json())
 
-    def post_status(self, status: Status) -> None:
+    def write_status(self, status: Status) -> None:
         with self._writing() as writes:
             writes.hset(_STATUSES, self._name, status.model_dump_json())
 
-    def post_policy(self, which: Which, policy: SavedPolicy) -> None:
+    def write_policy(self, which: Which, policy: SavedPolicy) -> None:
         data = policy.to_bytes()
         with self._writing(len(data)) as writes:
             writes.hset(self._policies, which, data)
