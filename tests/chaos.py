@@ -86,8 +86,8 @@ class Watch(threading.Thread):
 class Havoc:
     """Each strike returns once the run is whole again and training, with the seconds it took."""
 
-    def __init__(self, redis, arguments, env):
-        self.redis, self.arguments, self.env = redis, arguments, env
+    def __init__(self, redis, arguments, env, agents=True):
+        self.redis, self.arguments, self.env, self.agents = redis, arguments, env, agents
         self.rng, self.learners, self.output = random.Random(0), set(), ""
         self.stack = ExitStack()
         self.strikes = {
@@ -106,7 +106,7 @@ class Havoc:
 
     def launch(self):
         nodes = {"num_cpus": 0}, {"num_cpus": 1}, {"num_cpus": 1}
-        self.nodes = self.stack.enter_context(cluster(*nodes))
+        self.nodes = self.stack.enter_context(cluster(*nodes, agents=self.agents))
         line = [*self.arguments, "--address", self.nodes.address]
         trainer = Trainer("run", *line, program=[quiz.__file__], env=self.env)
         self.trainer = self.stack.enter_context(trainer)
@@ -195,13 +195,18 @@ def signal_all(processes, number):
             process.send_signal(number)
 
 
-def survive(strikes, **env):
-    """Gives the recovery times of each kind of strike, and the longest stall."""
+def survive(strikes, brief=False):
+    """Gives the recovery times of each kind of strike, and the longest stall.
+
+    `brief` spares the machine: the world is slow, Ray has no agents, and a freeze is seen sooner.
+    """
     switch, audits = Path("switch").resolve(), Path("audits").resolve()
     seconds, watch = defaultdict(list), Watch()
     with redis_server() as redis:
         arguments = ["vector", *SETTINGS, f"env.kwargs.switch={switch}", "--redis", redis.url]
-        havoc = Havoc(redis, arguments, os.environ | env | {"QUIZ_AUDITS": str(audits)})
+        arguments += ["env.kwargs.seconds=0.008"] * brief
+        env = os.environ | {"QUIZ_AUDITS": str(audits), "QUIZ_BRIEF": "1" * brief}
+        havoc = Havoc(redis, arguments, env, agents=not brief)
         try:
             havoc.launch()
             watch.start()

@@ -5,6 +5,7 @@ names their process id, and whether a draw was right or wrong.
 """
 
 import os
+import time
 from pathlib import Path
 
 import numpy as np
@@ -32,19 +33,22 @@ def rewards(cues, rules, actions):
 class Quiz(worlds.World):
     """Copying the cue pays a little. Once the file `switch` exists, only the opposite pays, more.
 
-    So a score near LENGTH must be learned from experience gathered after that.
+    So a score near LENGTH must be learned from experience gathered after that. Until then each
+    step sleeps for `seconds`.
     """
 
     observation_space = spaces.Box(0, 255, (7,), np.uint8)
 
-    def __init__(self, switch):
+    def __init__(self, switch, seconds=0):
         super().__init__(limit=None)
-        self.switch = Path(switch)
+        self.switch, self.seconds = Path(switch), seconds
 
     def begin(self):
         self.name, self.rule = self.np_random.integers(2**24), int(self.switch.exists())
 
     def play(self, action):
+        if self.seconds and not self.rule:
+            time.sleep(self.seconds)
         cue = frames(self.name, np.int64(self.steps - 1), self.rule)[0] // 255
         return float(rewards(cue, self.rule, action)), self.steps == LENGTH
 
@@ -84,11 +88,15 @@ class AuditedLearnerShell(LearnerShell):
 
 
 if __name__ == "__main__":
+    import hasty
     import quiz
     from qfleet.cli import main
     from qfleet.fleets.on_ray import fleet, roll_call
 
     record = {"record": os.environ["QUIZ_AUDITS"]}
     fleet.LearnerShell = type("LearnerShell", (quiz.AuditedLearnerShell,), record)
-    roll_call.FROZEN_SECONDS = float(os.getenv("QUIZ_FROZEN_SECONDS", roll_call.FROZEN_SECONDS))
-    main()
+    if os.getenv("QUIZ_BRIEF"):
+        roll_call.FROZEN_SECONDS = 4.0
+        hasty.main()
+    else:
+        main()

@@ -4,12 +4,13 @@ import itertools
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from unittest import mock
 
 import psutil
 
+import hasty
 import qfleet
 from servers import wait_for
 
@@ -22,6 +23,15 @@ ENDLESS = [
     "replay.warmup_transitions=100",
     "eval.episodes=2",
 ]
+# One that also sleeps through most of its time, for tests that wait while it trains.
+SLEEPY = [
+    *ENDLESS,
+    "env.id=worlds:Sleeping-v0",
+    "env.kwargs.seconds=0.002",
+    "actors.chunk_steps=8",
+    "replay.samples_per_insert=1",
+]
+HASTY = (hasty.__file__,)
 
 
 def alive(process):
@@ -92,22 +102,32 @@ def pids(status, role):
 
 
 @contextmanager
-def cluster(*nodes):
-    """Several Ray nodes on this machine. The first is the head."""
-    from ray._private import services
+def cluster(head, *workers, agents=False):
+    """Several Ray nodes on this machine. Ray's agents and monitors take seconds for each."""
+    from ray._private import node, services
     from ray.cluster_utils import Cluster
 
-    # The API server would ask cloud metadata addresses where it is.
-    with mock.patch.object(services, "start_api_server", return_value=(None, None)):
+    from qfleet.ray_internals import LeanNode
+
+    with ExitStack() as stack:
+        # The API server would ask cloud metadata addresses where it is.
+        stack.enter_context(
+            mock.patch.object(services, "start_api_server", return_value=(None, None))
+        )
+        if not agents:
+            stack.enter_context(mock.patch.object(node, "Node", LeanNode))
+            unneeded = ["metrics_collection", "worker_prestart"]
+            config = {f"enable_{name}": False for name in unneeded}
+            head = head | {"_system_config": config | {"prestart_worker_first_driver": False}}
         started = Cluster()
         try:
-            for node in nodes:
-                started.add_node(**node)
+            for options in (head, *workers):
+                started.add_node(**options)
             yield started
         finally:
             # Outright, since any of them may be frozen, and agents outlive their raylet.
             infos = [
-                each for node in started.list_all_nodes() for each in node.all_processes.values()
+                each for one in started.list_all_nodes() for each in one.all_processes.values()
             ]
             for info in itertools.chain.from_iterable(infos):
                 with suppress(psutil.NoSuchProcess):

@@ -1,5 +1,6 @@
 """Real servers, on loopback."""
 
+import itertools
 import os
 import shutil
 import socket
@@ -7,12 +8,15 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import ThreadingHTTPServer
 
 import pytest
 
 PASSWORD = "hunter2-not-for-logs"
+# Above Ray's workers' ports and below those that Linux hands out, in a block for each process.
+_FIRST_PORT = 20_000 + os.getpid() % 127 * 100
+_PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 100))
 
 
 def wait_for(condition, seconds=120):
@@ -31,8 +35,11 @@ def program(name):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """One that tests running alongside will not take before it is used."""
+    for port in itertools.islice(_PORTS, 100):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError(f"the 100 ports from {_FIRST_PORT} are all in use")
 
 
 def listening(port):

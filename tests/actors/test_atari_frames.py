@@ -14,6 +14,7 @@ from qfleet_actors.evaluator import Evaluator
 from qfleet_core.seeds import Stream
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("max_frames", [108_000, 200], ids=["game over", "time limit"])
 def test_stored_stacks_equal_ales_own_byte_for_byte_across_game_ends(max_frames, monkeypatch):
     env = {"frame_stack": 4, "life_loss_ends_return": True}
@@ -68,6 +69,7 @@ def test_stored_stacks_equal_ales_own_byte_for_byte_across_game_ends(max_frames,
     assert all(ours == step for ours, (_, step) in zip(stored, sorted(expected), strict=True))
 
 
+@pytest.mark.slow
 def test_evaluation_scores_do_not_depend_on_how_many_games_play_at_once():
     settings = {"eval": {"episodes": 4, "epsilon": 0.3, "max_episode_steps": 150}}
     config, spec = set_up("ALE/SpaceInvaders-v5", settings)

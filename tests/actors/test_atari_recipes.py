@@ -74,6 +74,7 @@ def test_options_of_the_two_kinds_of_preprocessing_do_not_mix():
         make_env(load_config("pong", ["env.kwargs.obs_type=ram"]).env)
 
 
+@pytest.mark.slow
 def test_the_status_counts_the_emulators_frames_and_ram_picks_the_vector_preset():
     tiny = {"actors.envs_per_actor": 1, "replay.capacity": 2000, "stop.env_steps": 20}
     tiny |= {"eval": {"episodes": 1, "max_episode_steps": 2}, "env.kwargs.obs_type": "ram"}

@@ -34,7 +34,9 @@ def played_by_onnx(path, env, leaves, episodes=12):
     return scores
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    "form", [pytest.param(form, marks=[pytest.mark.slow] * (form != "dict")) for form in FORMS]
+)
 def test_a_space_is_learned_evaluated_and_exported(form):
     """Stacked, so that the answer needs the frame before. Every other form has masks too."""
     masks = list(FORMS).index(form) % 2 == 1
@@ -55,6 +57,7 @@ def test_an_image_in_a_dict_stays_bytes_and_reaches_the_convolutions():
     assert [tuple(each.shape) for each in weights if each.dim() == 4] == [(4, 1, 3, 3)]
 
 
+@pytest.mark.slow
 def test_every_network_option_is_exported():
     options = {"kind": "impala", "impala_width": 1, "spectral_norm": True, "pool_size": 2}
     options |= {"layer_norm": True, "dueling": True, "noisy": True, "quantiles": 4, "hidden": [8]}
@@ -66,6 +69,7 @@ def test_every_network_option_is_exported():
     assert b"/qfleet_core/" not in done.path.read_bytes()
 
 
+@pytest.mark.slow
 def test_centring_and_frame_differences_are_exported():
     options = {"kind": "cnn", "convolutions": [[4, 3, 1]]}
     options |= {"centre_images": True, "frame_differences": True}
@@ -91,6 +95,7 @@ def test_a_binned_table_is_exported():
     assert qfleet.export("run", "table.onnx").largest_difference == 0
 
 
+@pytest.mark.slow
 def test_a_graph_that_disagrees_with_the_policy_is_not_written(monkeypatch, tmp_path):
     def skewed(saved):
         served = Served(saved)

@@ -68,6 +68,7 @@ def test_targets_value_only_allowed_actions(settings, wanted):
     assert outcome.priorities.item() == pytest.approx(9 + wanted - 3, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_evaluation_and_policies_obey_masks():
     train({"eval.epsilon": 1, "stop.env_steps": 16}, masks=True)
     assert 0 < qfleet.evaluate("run", episodes=40).mean < 1  # the quiz asserts the mask

@@ -73,6 +73,7 @@ def test_instances_that_leave_each_other_alone_share_a_process(name):
     assert habits(name) == (False, False)
 
 
+@pytest.mark.slow
 def test_a_port_or_a_lock_that_a_machine_shares_allows_one_instance(monkeypatch):
     monkeypatch.setattr(sharing, "_BLOCKED_SECONDS", 0.5)
     assert habits("Server", port=free_port(), counted=True) == (True, True)
@@ -82,6 +83,7 @@ def test_a_port_or_a_lock_that_a_machine_shares_allows_one_instance(monkeypatch)
     assert sharing._trouble(config, spec, steps=6) == "clash"
 
 
+@pytest.mark.slow
 def test_shared_state_trains_and_evaluates_rightly_and_leaves_no_process():
     before = set(psutil.Process().children())
     status = train("SharedClock")
@@ -93,7 +95,9 @@ def test_shared_state_trains_and_evaluates_rightly_and_leaves_no_process():
     assert train("SharedClock", {"env.own_process": False}, out="shared").eval_score != 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("serial", [True, False])
+@pytest.mark.usefixtures("forked_workers")
 def test_a_fixed_port_trains_with_one_instance_and_is_evaluated_at_the_end(serial):
     port = free_port()
     status = train("Server", serial=serial, port=port)
@@ -120,6 +124,7 @@ def test_evaluation_holds_no_more_instances_than_an_actor_and_can_be_switched_of
         train("World", {"eval.episodes": 0, "stop.score": 1}, out="never")
 
 
+@pytest.mark.slow
 def test_paths_keep_their_meaning_when_a_constructor_changes_the_folder(tmp_path):
     Path("pay.txt").write_text("2")
     one = {"actors.envs_per_actor": 1}
@@ -129,6 +134,7 @@ def test_paths_keep_their_meaning_when_a_constructor_changes_the_folder(tmp_path
     assert qfleet.read_status("runs/a").env_steps == 160
 
 
+@pytest.mark.slow
 def test_a_module_that_changes_the_folder_as_it_is_imported_plays_there(tmp_path):
     Path("data").mkdir()
     Path("data/pay.txt").write_text("3")
@@ -158,6 +164,8 @@ DEPOT = """
 """
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("forked_workers")
 def test_the_command_line_gives_one_environment_on_ray_and_in_later_commands(monkeypatch, command):
     on("depot.py", DEPOT)
     monkeypatch.setattr(sys, "argv", ["main.py", "--length", "8"])
@@ -191,6 +199,7 @@ def test_a_seed_decides_a_serial_run_on_global_generators_and_the_callers_are_le
     assert qfleet.evaluate("a", envs=3).scores == qfleet.evaluate("a", envs=1).scores
 
 
+@pytest.mark.slow
 def test_on_ray_each_process_draws_its_own_stream_and_what_it_prints_is_kept(tmp_path, monkeypatch):
     """With a temporary folder too long for Ray's sockets, as under Slurm."""
     (scratch := tmp_path / "scratch/some_user/slurm_jobs/1234567").mkdir(parents=True)
@@ -215,6 +224,7 @@ def test_on_ray_each_process_draws_its_own_stream_and_what_it_prints_is_kept(tmp
     assert lines == {f"[{role}] {text}" for role in roles for text in texts}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own_process", [False, True])
 def test_a_serial_run_shows_what_is_printed_and_keeps_it(own_process, capsys):
     train("Chatty", {"env.own_process": own_process, "actors.envs_per_actor": 1})
@@ -238,6 +248,8 @@ def test_the_log_keeps_its_beginning_and_its_end_within_a_megabyte_across_resume
     assert (taken[:5], taken[-4:], len(taken) < 20_000, spool.take()) == ("first", "last", True, "")
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("forked_workers")
 def test_slow_resets_overlap_on_ray_and_only_a_call_that_is_stuck_counts_as_stuck():
     """Four resets in a row would outlast the patience."""
     settings = {"actors.envs_per_actor": 4, "supervision.stuck_seconds": 3, "eval.episodes": 0}
@@ -248,6 +260,7 @@ def test_slow_resets_overlap_on_ray_and_only_a_call_that_is_stuck_counts_as_stuc
     assert began.max() < ended.min()
 
 
+@pytest.mark.slow
 def test_an_instance_that_resets_holds_no_other_up_and_is_named_once_it_is_stuck(monkeypatch):
     monkeypatch.setattr(isolation, "_CLOSING_SECONDS", 0.1)
     on(
@@ -307,6 +320,7 @@ def test_a_process_of_its_own_ends_in_good_order():
     assert Path("diary").read_text() == "dear diary"
 
 
+@pytest.mark.slow
 def test_a_serial_run_keeps_what_the_script_has_set_in_a_slow_environment():
     gym.register("Scripted-v0", lambda: simulators.SlowReset(0.11))
     found = [probe(EnvConfig(id="Scripted-v0"), 2, serial) for serial in (True, False)]

@@ -62,6 +62,7 @@ class Safe(World):
         return {"action_mask": self.mask}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["dials", "board", "switches"])
 def test_actions_with_parts_are_learned_and_given_as_the_environment_takes_them(kind):
     space, code = ACTIONS[kind]
@@ -121,6 +122,7 @@ class Pegs(World):
         return {"board": self.filled, "action_mask": 1 - self.filled, "notes": {"mission": "fill"}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("omit", [["notes.mission"], ["notes", "action_mask"]])
 def test_a_mask_in_the_observation_is_obeyed_everywhere(omit):
     status = train("Pegs", {"env.omit": omit, "stop.env_steps": 200})
@@ -166,6 +168,7 @@ class Flash(World):
         return picture if self.last else picture.transpose(2, 0, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("last", [True, False])
 def test_stacked_colour_frames_get_convolutions_on_all_their_channels(last):
     stack = {"id": "gymnasium.wrappers:FrameStackObservation", "kwargs": {"stack_size": 4}}
@@ -239,6 +242,7 @@ def normalised_gauge(clipped=False):
     return wrappers.TransformObservation(env, np.tanh, None) if clipped else env
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "listed"),
     [("Gauge", [NORMALISE, "gymnasium.wrappers:NormalizeReward"]), ("normalised_gauge", [])],
@@ -284,7 +288,13 @@ CLIP = {"id": "gymnasium.wrappers:ClipReward", "kwargs": {"max_reward": 0.01}}
         ([CLIP], 5, 0.05, {}),
         (["gymnasium.wrappers:NormalizeReward", CLIP], 5, 0.05, {}),
         ([f"{__name__}:Doubled"], 4, -1, {}),
-        ([CLIP], 5, 0.05, {"env.own_process": True, "actors.envs_per_actor": 1}),
+        pytest.param(
+            [CLIP],
+            5,
+            0.05,
+            {"env.own_process": True, "actors.envs_per_actor": 1},
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_scores_are_in_the_games_own_units_whatever_is_learned_from(listed, own, wrapped, more):

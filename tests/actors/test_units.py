@@ -63,6 +63,7 @@ def q_along_the_corridor(policy, gain=1, offset=0):
     return np.array(values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -82,6 +83,7 @@ def test_other_units_give_the_very_same_run(settings):
         assert (scaled.loss, scaled.q_mean / pay) == (status.loss, status.q_mean)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pay", [1e-6, 1e6])
 def test_values_are_exact_in_the_environments_units_after_a_resume_and_in_the_export(pay):
     units = {"gain": [1e-3, 1e5, 1], "offset": [5, -1e7, 1e9], "pay": pay, "prize_only": True}

@@ -125,6 +125,7 @@ def test_a_network_too_large_to_build_is_measured_like_a_small_one(network, monk
     assert unbuilt.sample_bytes == pytest.approx(real.sample_bytes, rel=0.1)  # layouts may differ
 
 
+@pytest.mark.slow
 def test_planning_for_ray_sizes_the_network_and_leaves_torch_unloaded():
     widths = ["network.hidden=[64,64]", "network.hidden=[800,800]"]
     script = (

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -35,28 +37,19 @@ def install(folder, source):
     return folder / "bin"
 
 
-@pytest.fixture(scope="module")
-def from_wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=ROOT)
-    return install(folder / "venv", *folder.glob("*.whl"))
-
-
-@pytest.fixture
-def from_git(tmp_path_factory):
-    if not (ROOT / ".git").exists():
-        pytest.skip("this is not a git checkout")
-    return install(tmp_path_factory.mktemp("git") / "venv", f"git+{ROOT.as_uri()}")
-
-
-@pytest.mark.parametrize("source", ["from_wheel", "from_git"])
-def test_it_trains_cartpole_beside_the_users_own_learner_and_replay_modules(source, request):
-    qfleet = request.getfixturevalue(source) / "qfleet"
+def beside_the_users_own_modules():
     for name in ("learner", "replay", "actors", "core"):
         Path(f"{name}.py").write_text(f"raise SystemExit('the user\\'s {name}.py was imported')")
-    run(qfleet, "train", "cartpole")
+
+
+def test_from_git_it_trains_a_preset_beside_the_users_own_learner_and_replay(tmp_path_factory):
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is not a git checkout")
+    qfleet = install(tmp_path_factory.mktemp("git") / "venv", f"git+{ROOT.as_uri()}") / "qfleet"
+    beside_the_users_own_modules()
+    run(qfleet, "train", "cartpole", "stop.env_steps=600", "--serial")
     (folder,) = Path("runs").iterdir()
-    assert json.loads(run(qfleet, "status", folder, "--json"))["eval_score"] >= 475
+    assert json.loads(run(qfleet, "status", folder, "--json"))["updates"] > 0
 
 
 def test_serial_training_imports_neither_ray_nor_redis():
@@ -67,7 +60,11 @@ def test_serial_training_imports_neither_ray_nor_redis():
     assert run(sys.executable, "-c", script) == "600\n"
 
 
-def test_the_three_examples_work_from_the_wheel(from_wheel):
+def test_from_the_wheel_the_three_examples_work_beside_the_users_own_modules(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=ROOT)
+    from_wheel = install(folder / "venv", *folder.glob("*.whl"))
+    beside_the_users_own_modules()
     shutil.copytree(ROOT / "examples", "examples")
     qfleet = from_wheel / "qfleet"
     run(

@@ -15,12 +15,13 @@ from ruamel.yaml import YAML
 
 import qfleet
 from qfleet.runs.status import METRICS
-from running import ENDLESS
+from running import SLEEPY
 from servers import PASSWORD, free_port, program, wait_for
 
 TRAIN = [
     "cartpole",
-    *ENDLESS,
+    *SLEEPY,
+    "eval.every_env_steps=500",
     "learner.threads=1",
     "checkpoint.every_seconds=1",
     "cost.dollars_per_hour=36",
@@ -99,6 +100,7 @@ class Stack:
             return json.load(r)["data"]["result"]
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_prometheus_finds_the_stacks_run_and_every_panel_has_data():
     needed = ("promtool", "prometheus", "redis-server", "redis-cli")
@@ -146,7 +148,7 @@ def test_prometheus_finds_the_stacks_run_and_every_panel_has_data():
         assert waiting == set()
 
         (steps,) = stack.query("qfleet_env_steps_total")
-        labels = {"instance": "demo", "run": "demo", "env": "CartPole-v1", "job": "qfleet"}
+        labels = {"instance": "demo", "run": "demo", "env": "worlds:Sleeping-v0", "job": "qfleet"}
         assert steps["metric"].items() >= labels.items()
         assert 0 < float(steps["value"][1]) <= until(bool).env_steps
         with urllib.request.urlopen(status.metrics_url) as page:

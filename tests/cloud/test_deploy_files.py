@@ -103,6 +103,7 @@ def test_the_image_looks_for_the_driver_where_gke_mounts_it():
     assert variables["PATH"].split(":") == ["$PATH", "/usr/local/nvidia/bin"]
 
 
+@pytest.mark.slow
 def test_what_the_image_and_the_cloud_machines_get_is_enough_to_install():
     """Runs the Dockerfile's install, offline, over the libraries that these tests run on."""
     kept = [line[1:] for line in (ROOT / ".dockerignore").read_text().split() if line[0] == "!"]

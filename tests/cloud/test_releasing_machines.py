@@ -58,8 +58,7 @@ def test_workers_go_before_the_head_and_only_after_the_wait(case, commands):
 
 
 @pytest.fixture
-def script(monkeypatch):
-    monkeypatch.setenv("RAY_AUTH_TOKEN", "any")
+def script():
     return runpy.run_path(str(DEPLOY / "wait_until_idle.py"))
 
 

@@ -89,6 +89,7 @@ def start_head(machine):
     return f"http://127.0.0.1:{api}"
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_a_run_is_submitted_scaled_stopped_edited_and_resumed(command, redis):
     Path("my run.yaml").write_text(CONFIG)

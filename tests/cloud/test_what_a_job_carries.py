@@ -104,14 +104,12 @@ def test_an_address_that_is_no_jobs_api_is_refused(monkeypatch):
     with pytest.raises(BadInputError, match="should be the cluster's Jobs API"):
         jobs.JobServer("auto")
     monkeypatch.setenv("RAY_ADDRESS", "http://127.0.0.1:1")
-    monkeypatch.setenv("RAY_AUTH_TOKEN", "any")
     address = f"http://127.0.0.1:{free_port()}"
     with pytest.raises(BadInputError, match=f"connect to Ray at address: {address}"):
         jobs.JobServer(address)
 
 
 def test_a_cluster_that_never_answers_is_given_up(monkeypatch):
-    monkeypatch.setenv("RAY_AUTH_TOKEN", "any")
     monkeypatch.setattr(jobs, "_ANSWER_SECONDS", 0.1)
     with silent_server() as address, pytest.raises(BadInputError, match="timed out"):
         jobs.JobServer(address)

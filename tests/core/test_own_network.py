@@ -33,6 +33,7 @@ def tensors(run):
     return read_policy(run, "latest")[0].weights.tensors()
 
 
+@pytest.mark.slow
 def test_an_own_network_learns_resumes_and_exports():
     train(BUSY, {"stop.env_steps": 300}, form="dict")
     status = train(BUSY, {"stop.env_steps": 600}, form="dict")
@@ -43,6 +44,7 @@ def test_an_own_network_learns_resumes_and_exports():
     assert qfleet.export("run", "own.onnx").largest_difference < 1e-4
 
 
+@pytest.mark.slow
 def test_dropout_leaves_a_serial_run_repeatable():
     for run in "ab":
         train(BUSY, {"stop.env_steps": 128}, form="dict", out=run)

@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import qfleet
 from qfleet_core import archive
-from running import ENDLESS, Trainer, pids
+from running import ENDLESS, HASTY, Trainer, pids
 from servers import PASSWORD
 
 
@@ -61,9 +61,10 @@ def test_cartpole_is_learned_on_loopback_with_no_outside_request_and_no_set_up(c
     assert (final["state"], final["processes"]) == ("finished", [])
 
 
+@pytest.mark.slow
 def test_signals_save_the_run_kill_9_loses_little_and_nothing_is_left_behind(tmp_path):
     arguments = [*simulators(tmp_path / "open"), "checkpoint.every_seconds=1000"]
-    with Trainer("run", *arguments) as trainer:
+    with Trainer("run", *arguments, program=HASTY) as trainer:
         shown = trainer.until(lambda status: status.updates)
         assert list((tmp_path / "open").iterdir())
         os.killpg(trainer.process.pid, signal.SIGINT)  # as a terminal sends Ctrl-C
@@ -75,7 +76,7 @@ def test_signals_save_the_run_kill_9_loses_little_and_nothing_is_left_behind(tmp
     assert "Traceback" not in trainer.output
     assert "To resume" in trainer.output
 
-    with Trainer("run", *arguments) as trainer:
+    with Trainer("run", *arguments, program=HASTY) as trainer:
         resumed = trainer.until(lambda status: status.updates > stopped.updates)
         assert resumed.restored_updates == stopped.updates
         assert resumed.replay_size >= stopped.replay_size
@@ -87,7 +88,7 @@ def test_signals_save_the_run_kill_9_loses_little_and_nothing_is_left_behind(tmp
     assert before["updates"] < model_first["updates"] == whole["updates"]
     assert before["shards"] == model_first["shards"] != whole["shards"]
 
-    with Trainer("run", *arguments) as trainer:
+    with Trainer("run", *arguments, program=HASTY) as trainer:
         resumed = trainer.until(lambda status: status.updates > whole["updates"])
         assert resumed.restored_updates == whole["updates"]
         assert any(process.name() == "sleep" for process in trainer.family())
@@ -96,6 +97,7 @@ def test_signals_save_the_run_kill_9_loses_little_and_nothing_is_left_behind(tmp
     assert qfleet.read_status("run").state == "lost"
 
 
+@pytest.mark.slow
 def test_a_run_whose_raylet_dies_ends_with_exit_code_1_and_leaves_nothing():
     with Trainer("run", "cartpole", *ENDLESS, "eval.episodes=0") as trainer:
         trainer.until(lambda status: status.updates)
@@ -104,6 +106,7 @@ def test_a_run_whose_raylet_dies_ends_with_exit_code_1_and_leaves_nothing():
     assert not qfleet.read_status("run").live
 
 
+@pytest.mark.slow
 def test_a_run_is_watched_and_steered_with_only_a_redis_url_and_its_name(redis, command, tmp_path):
     (elsewhere := tmp_path / "elsewhere").mkdir()
 
@@ -113,7 +116,8 @@ def test_a_run_is_watched_and_steered_with_only_a_redis_url_and_its_name(redis, 
         return result.stdout
 
     arguments = ["vector", *ENDLESS, "env.id=watched_worlds:Chatty-v0", "--redis", redis.url]
-    with Trainer("runs/trial", *arguments) as trainer:
+    arguments.append("replay.samples_per_insert=1")
+    with Trainer("runs/trial", *arguments, program=HASTY) as trainer:
         status = trainer.until(lambda status: status.updates)
         assert remotely("runs").split()[:2] == ["trial", "running"]
         assert json.loads(remotely("status", "trial", "--json"))["updates"] >= status.updates

@@ -1,5 +1,7 @@
 """Where Ray puts each role, on nodes with declared GPUs, and which role a run waits for."""
 
+import pkgutil
+import sys
 import time
 from pathlib import Path
 
@@ -7,74 +9,57 @@ import pytest
 import ray
 import torch
 
+import forking
 import qfleet
+from qfleet.fleets.on_ray import fleet
 from qfleet.fleets.on_ray.nodes import Node, live_nodes
 from qfleet.fleets.on_ray.placement import HOME, place
 from qfleet.settings.sources import load_config
 from qfleet.training import counters
 from running import ENDLESS, cluster
 
+pytestmark = pytest.mark.slow
+
 STORE = {"object_store_memory": 100_000_000}
 
 
-def slow_the_role_named_in(file):
-    """A hook for Ray's workers. It slows work inside each role's own clock."""
-
-    def hook():
-        import importlib.abc
-        import importlib.machinery
-        import sys
-
-        targets = {
-            "qfleet_actors.rollout": ("actors", "Rollout", "stepping", 0.03),
-            "qfleet_learner.update": ("learner", "UpdateStep", "__call__", 0.2),
-            "qfleet_replay.store": ("replay", "Store", "append", 0.3),
-        }
-
-        def slow(module):
-            role, owner, name, seconds = targets[module.__name__]
-            work = getattr(getattr(module, owner), name)
-
-            def slowed(*arguments):
-                time.sleep(seconds * (file.read_text() == role))
-                return work(*arguments)
-
-            setattr(getattr(module, owner), name, slowed)
-
-        # On import, so that only the workers that need torch load it.
-        class Loader(importlib.machinery.SourceFileLoader):
-            def exec_module(self, module):
-                super().exec_module(module)
-                slow(module)
-
-        class Finder(importlib.abc.MetaPathFinder):
-            def find_spec(self, name, path, target=None):
-                if name not in targets:
-                    return None
-                spec = importlib.machinery.PathFinder.find_spec(name, path)
-                spec.loader = Loader(name, spec.origin)
-                return spec
-
-        sys.meta_path.insert(0, Finder())
-
-    return hook
-
-
-@pytest.fixture(scope="module")
-def slowed(tmp_path_factory):
-    """A head without CPUs, a GPU node of eight and a CPU node of two. Gives the role's file."""
-    file = tmp_path_factory.mktemp("slow") / "role"
-    file.write_text("")
+@pytest.fixture(scope="module", autouse=True)
+def _cluster(fork_server):
+    """A head without CPUs, a GPU node of eight and a CPU node of two."""
     nodes = [{"num_cpus": 0}, {"num_cpus": 8, "num_gpus": 1}, {"num_cpus": 2}]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("RAY_prestart_worker_first_driver", "0")
-        patch.setenv("RAY_enable_worker_prestart", "0")
-        ray.cloudpickle.register_pickle_by_value(__import__(__name__))
-        with cluster(*(node | STORE for node in nodes)) as started:
-            hook = {"worker_process_setup_hook": slow_the_role_named_in(file)}
-            ray.init(address=started.address, runtime_env=hook, log_to_driver=False)
-            yield file
-            ray.shutdown()
+    with forking.workers_from(fork_server), cluster(*(node | STORE for node in nodes)) as started:
+        ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
+        ray.init(address=started.address, log_to_driver=False)
+        yield
+        ray.shutdown()
+
+
+def slow_down(role, file):
+    """While `file` names the role, its work takes longer, inside the role's own clock."""
+    path, method, seconds = {
+        "actors": ("qfleet_actors.rollout:Rollout", "stepping", 0.03),
+        "learner": ("qfleet_learner.update:UpdateStep", "__call__", 0.2),
+        "replay": ("qfleet_replay.store:Store", "append", 0.3),
+    }[role]
+    owner = pkgutil.resolve_name(path)
+    work = getattr(owner, method)
+
+    def slowed(*arguments):
+        time.sleep(seconds * (file.read_text() == role))
+        return work(*arguments)
+
+    setattr(owner, method, slowed)
+
+
+@pytest.fixture
+def slowed(monkeypatch, tmp_path):
+    """The file that names the role to slow."""
+    file = tmp_path / "role"
+    shells = {"actors": "ActorShell", "learner": "LearnerShell", "replay": "ReplayShell"}
+    for role, name in shells.items():
+        begin = {"__init__": lambda _, role=role: slow_down(role, file)}
+        monkeypatch.setattr(fleet, name, type(name, (getattr(fleet, name),), begin))
+    return file
 
 
 class Probe:
@@ -114,7 +99,7 @@ def test_each_slowed_role_is_named_with_its_cure(slowed, monkeypatch):
         return not roles
 
     keys = [*ENDLESS, "learner.threads=1", "stop.seconds=150", "learner.prefetch_batches=2"]
-    keys.append("learner.device=cpu")
+    keys += ["learner.device=cpu", "eval.episodes=0"]
     qfleet.train("cartpole", keys, out=Path("run"), callback=watch, progress=False)
     assert {role: status.bottleneck for role, status in seen.items()} == {r: r for r in cures}
     for role, cure in cures.items():
@@ -122,18 +107,20 @@ def test_each_slowed_role_is_named_with_its_cure(slowed, monkeypatch):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the declared GPU must be a sham")
-def test_a_learner_whose_gpu_torch_cannot_use_ends_the_run_with_the_fix(slowed):
+def test_a_learner_whose_gpu_torch_cannot_use_ends_the_run_with_the_fix():
     with pytest.raises(qfleet.TrainingError, match=r"has a GPU, but torch .* learner.device=cpu"):
-        qfleet.train("cartpole", out="run", progress=False)
+        qfleet.train(
+            "cartpole", {"eval.episodes": 0, "stop.score": None}, out="run", progress=False
+        )
     assert qfleet.read_status("run").restarts == {}
 
 
-def test_actors_fill_the_cpu_nodes_before_the_gpu_node(slowed):
+def test_actors_fill_the_cpu_nodes_before_the_gpu_node():
     roles = ["learner", "replay", "replay", "evaluator", "actor", "actor", "actor"]
     assert landings(load_config("cartpole"), roles) == ["GPU"] * 4 + ["CPU", "CPU", "GPU"]
 
 
-def test_the_btr_presets_actors_fit_beside_the_learner_on_one_gpu(slowed):
+def test_the_btr_presets_actors_fit_beside_the_learner_on_one_gpu():
     config = load_config("btr", ["env.id=ALE/Pong-v5"])
     assert landings(config, ["learner", "evaluator", "actor", "actor"]) == ["GPU"] * 4
     placement = place(config, live_nodes())
@@ -141,11 +128,11 @@ def test_the_btr_presets_actors_fit_beside_the_learner_on_one_gpu(slowed):
     assert "has 8 beside its GPUs, so 4 are missing" in placement.shortfall(3, live_nodes())
 
 
-def test_an_actor_wider_than_every_node_is_refused(slowed):
+def test_an_actor_wider_than_every_node_is_refused():
     with pytest.raises(qfleet.BadInputError, match=r"never fit.*actors.threads=9.*largest has 8"):
         place(load_config("cartpole", ["actors.threads=9"]), live_nodes())
 
 
-def test_without_a_gpu_the_marked_node_is_home(slowed):
+def test_without_a_gpu_the_marked_node_is_home():
     nodes = [Node("worker", {"CPU": 4}, {}), Node("head", {HOME: 1}, {})]
     assert place(load_config("cartpole"), nodes).home.id == "head"

@@ -4,7 +4,7 @@ import json
 import os
 import signal
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from types import SimpleNamespace
 from unittest import mock
 
@@ -22,16 +22,15 @@ from qfleet.fleets.on_ray.nodes import Node, live_nodes
 from qfleet.fleets.on_ray.placement import place
 from qfleet.ray_internals import cluster_status
 from qfleet.settings.sources import load_config
-from running import ENDLESS, Trainer, cluster, pids
+from running import SLEEPY, Trainer, cluster, pids
 from servers import wait_for
 
 CPU, GB = Bundle({"CPU": 1}, {}), 10**9
 STORE = {"object_store_memory": 100_000_000}
-SLEEPY = ["vector", *ENDLESS, "env.id=worlds:Constant-v0", "replay.samples_per_insert=1"]
 
 
 @pytest.fixture
-def joined():
+def joined(forked_workers):
     """A head without CPUs, which this process has joined."""
     with cluster({"num_cpus": 0} | STORE) as nodes:
         ray.init(address=nodes.address, log_to_driver=False)
@@ -52,16 +51,16 @@ def reserved(resource):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
-def test_four_runs_finish_on_a_cluster_with_room_for_two_though_one_is_killed(joined):
+def test_four_runs_get_their_turns_on_a_cluster_with_room_for_two_though_one_is_killed(joined):
     for _ in range(2):
         joined.add_node(num_cpus=1, **STORE)
-    arguments = [*SLEEPY, "checkpoint.every_seconds=1", "--address", joined.address]
+    arguments = ["vector", *SLEEPY, "checkpoint.every_seconds=1", "--address", joined.address]
     with ExitStack() as stack:
 
-        def start(name, stop=None):
-            limit = [f"stop.{stop}"] if stop else []
-            return stack.enter_context(Trainer(name, *arguments, *limit))
+        def start(name, *settings):
+            return stack.enter_context(Trainer(name, *arguments, *settings))
 
         first, second = start("first"), start("second")
         for trainer in (first, second):
@@ -69,7 +68,7 @@ def test_four_runs_finish_on_a_cluster_with_room_for_two_though_one_is_killed(jo
         held = reserved("memory")
         assert held > 2 * saved.replay_budget_bytes + GB
 
-        late = [start(name, "env_steps=2000") for name in ("third", "fourth")]
+        late = [start(name, "stop.env_steps=400") for name in ("third", "fourth")]
         for trainer in late:
             status = trainer.until(lambda status: status.missing)
             assert (status.state, status.processes) == ("starting", ())
@@ -79,7 +78,7 @@ def test_four_runs_finish_on_a_cluster_with_room_for_two_though_one_is_killed(jo
         saved = first.until(lambda s: s.checkpoint_age_seconds < s.train_seconds - 1)
         first.process.kill()
         assert [trainer.exit_code() for trainer in late] == [0, 0]
-        again = start("first", f"env_steps={saved.env_steps + 2000}")
+        again = start("first", f"stop.env_steps={saved.env_steps + 1000}")
         assert again.exit_code() == 0, again.output
         wait_for(lambda: requested_cpus() == 1, 2 * EXPIRY_SECONDS)
 
@@ -87,13 +86,14 @@ def test_four_runs_finish_on_a_cluster_with_room_for_two_though_one_is_killed(jo
         assert (whole.restarts, whole.actors) == ({}, 1)
         second.process.terminate()
         assert second.exit_code() == 143
-        assert start("second", "seconds=0.001").exit_code() == 0
     statuses = [qfleet.read_status(name) for name in ("first", "second", "third", "fourth")]
-    assert [status.state for status in statuses] == ["finished"] * 4
+    assert [status.state for status in statuses] == ["finished", "stopped", "finished", "finished"]
     assert statuses[0].restored_updates
     wait_for(lambda: (reserved("memory"), requested_cpus()) == (0, 0))
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("frequent_statuses")
 def test_evaluations_go_on_when_the_cores_come_after_the_run(joined, monkeypatch):
     monkeypatch.setattr(fleet.RayFleet, "free_evaluation", 0)
     waits = []
@@ -104,18 +104,24 @@ def test_evaluations_go_on_when_the_cores_come_after_the_run(joined, monkeypatch
             joined.add_node(num_cpus=1, **STORE)
         return status.evaluations >= 5
 
-    keys = [*SLEEPY[1:], "eval.every_env_steps=100", "stop.seconds=60"]
+    keys = [*SLEEPY, "eval.every_env_steps=100", "stop.seconds=60"]
     status = qfleet.train("vector", keys, callback=watch, progress=False)
     assert (status.state, waits[0].processes) == ("stopped", ())
 
 
+@pytest.mark.slow
 def test_a_run_that_spends_its_dollars_while_it_waits_ends_at_once(joined):
-    keys = [*SLEEPY[1:], "cost.dollars_per_hour=3600", "stop.dollars=4"]
+    # The dollars must not run out while the cluster's ledger is still starting.
+    with closing(ledger.Account()) as account:
+        wait_for(lambda: account.renew(Claim([], "waiting")))
+    keys = [*SLEEPY, "cost.dollars_per_hour=3600", "stop.dollars=4"]
     status = qfleet.train("vector", keys, progress=False)
     assert status.reason == "reached stop.dollars=4 while waiting for room in the cluster"
     assert not any("Another run" in notice for notice in status.notices)
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("forked_workers", "frequent_statuses")
 def test_a_new_evaluator_gets_its_memory_back_from_an_actor_that_was_waiting(monkeypatch):
     roles = dict.fromkeys(("learner", "replay", "evaluator", "actor"), GB)
     monkeypatch.setattr(Plan, "role_bytes", roles)
@@ -131,7 +137,7 @@ def test_a_new_evaluator_gets_its_memory_back_from_an_actor_that_was_waiting(mon
                 os.kill(*pids(status, "evaluator"), signal.SIGKILL)
             return bool(struck) and status.evaluations > struck[0].evaluations + 2
 
-        keys = [*SLEEPY[1:], "actors.count=2", "eval.every_env_steps=100", "stop.seconds=60"]
+        keys = [*SLEEPY, "actors.count=2", "eval.every_env_steps=100", "stop.seconds=60"]
         status = qfleet.train("vector", keys, callback=watch, progress=False)
         ray.shutdown()
     assert (status.state, struck[0].actors) == ("stopped", 1)

@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import forking
 import qfleet
 from odd_learners import Dictator, SlowLearner
-from qfleet.fleets.on_ray import fleet
+from qfleet.fleets.on_ray import fleet, roster, stalls
 from qfleet.fleets.on_ray.session import private_ray
 from qfleet.runs.boards import open_board
 from qfleet.runs.checkpoints import Checkpoints
@@ -17,20 +18,22 @@ from qfleet.runs.folder import Command, RunFolder
 from qfleet_core import archive
 from running import pids
 
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("frequent_statuses")]
+
 BASE = {
     "actors.envs_per_actor": 4,
     "actors.chunk_steps": 8,
     "network.hidden": [32],
     "replay": {"warmup_transitions": 200, "samples_per_insert": 8},
     "learner": {"gamma": 0.9, "batch_size": 64, "learning_rate": 5e-3, "target_period_updates": 10},
-    "eval.episodes": 2,
+    "eval.episodes": 0,
     "stop.seconds": 200,
 }
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _ray():
-    with private_ray(2, 200_000_000):
+def _ray(fork_server):
+    with forking.workers_from(fork_server), private_ray(2, 200_000_000):
         yield
 
 
@@ -74,15 +77,15 @@ def test_q_values_match_exact_ones_with_two_actors_and_two_shards():
     assert (status.env_steps, status.samples) == (8000, 8 * (8000 - 200))
 
 
-@pytest.mark.parametrize(("actors", "slow"), [(2, True), (4, False)])
-def test_samples_per_insert_hold_throughout_whatever_the_hardware(actors, slow, monkeypatch):
-    if slow:
-        monkeypatch.setattr(fleet, "LearnerShell", SlowLearner)
-    status = train("worlds:Constant-v0", {"actors.count": actors, "stop.env_steps": 3000})
+def test_samples_per_insert_hold_throughout_when_actors_far_outpace_the_learner(monkeypatch):
+    monkeypatch.setattr(fleet, "LearnerShell", SlowLearner)
+    status = train("worlds:Constant-v0", {"actors.count": 4, "stop.env_steps": 3000})
     assert status.samples == 8 * (3000 - 200)
-    for row in RunFolder("run").history() if slow else ():
-        # The slack, a packet, two draws in the learner's hands, and the age of its report.
-        assert 8 * (row["env_steps"] - 200) - row["samples"] < 512 + 256 + 2 * 512 + 5 * 512
+    rows = [row for row in RunFolder("run").history() if 0 < row["samples"] < status.samples]
+    owed = [8 * (row["env_steps"] - 200) - row["samples"] for row in rows]
+    assert len(owed) > 3
+    # The slack, a packet, two draws in the learner's hands, and the age of its report.
+    assert max(owed) < 512 + 256 + 2 * 512 + 5 * 512
 
 
 def test_published_weights_reach_every_actor_even_if_their_version_is_older(monkeypatch, tmp_path):
@@ -108,51 +111,50 @@ def test_published_weights_reach_every_actor_even_if_their_version_is_older(monk
     )
 
 
-def test_scaling_respreads_the_ladder_and_outlasts_a_resume():
-    def ladder_of(envs):
-        mean = np.mean([0.4 ** (1 + 7 * i / (envs - 1)) for i in range(envs)])
-        return lambda s: s.actors == envs // 4 and s.exploration == pytest.approx(mean)
-
-    def script():
-        yield from until(ladder_of(4))
-        scale(3)
-        yield from until(ladder_of(12))
-        scale(2)
-        yield from until(ladder_of(8))
-
-    def resumed():
-        yield from until(ladder_of(8))
-
-    first = train("worlds:Constant-v0", {"exploration.kind": "ladder"}, script)
-    second = train("worlds:Constant-v0", {"exploration.kind": "ladder"}, resumed)
-    assert (second.restored_updates, second.restarts) == (first.updates, {})
-
-
-def test_auto_adds_actors_while_the_learner_starves_and_removes_idle_ones(monkeypatch, tmp_path):
+def test_the_ladder_follows_auto_up_and_down_and_then_a_scaling_that_outlasts_a_resume(
+    monkeypatch, tmp_path
+):
+    """`auto` adds actors while the learner starves, and removes them when they are idle."""
     monkeypatch.setattr("qfleet.training.scaling.SETTLE_SECONDS", 2.5)
     monkeypatch.setattr("qfleet.training.counters._WINDOW_SECONDS", 2)
     slow = tmp_path / "slow"
     slow.touch()
 
+    def ladder_of(envs):
+        mean = np.mean([0.4 ** (1 + 7 * i / (envs - 1)) for i in range(envs)])
+        return lambda s: s.actors == envs // 4 and s.exploration == pytest.approx(mean)
+
     def script():
-        yield from until(lambda status: status.actors == 3)
+        yield from until(ladder_of(12))
         slow.unlink()
-        yield from until(lambda status: status.actors == 1)
+        yield from until(ladder_of(4))
+        scale(2)
+        yield from until(ladder_of(8))
 
-    settings = {"actors": {"count": "auto", "max_count": 3}, "eval.every_env_steps": 10**9}
+    def resumed():
+        status = yield from until(lambda status: status.state == "running")
+        assert status.actors_wanted == 2
+        yield from until(ladder_of(8))
+
+    settings = {"actors": {"count": "auto", "max_count": 3}, "exploration.kind": "ladder"}
     settings |= {"replay.samples_per_insert": 64, "learner.batch_size": 32}
-    train("watched_worlds:Dragging-v0", settings, script, trigger=str(slow))
+    first = train("watched_worlds:Dragging-v0", settings, script, trigger=str(slow))
     assert max(row["actors_wanted"] for row in RunFolder("run").history()) == 3
+    second = train("watched_worlds:Dragging-v0", settings, resumed, trigger=str(slow))
+    assert (second.restored_updates, second.restarts) == (first.updates, {})
 
 
-def test_a_stuck_actor_is_replaced(tmp_path):
+def test_a_stuck_actor_is_replaced(tmp_path, monkeypatch):
+    for module in (roster, stalls):  # start-up and the other roles keep their time
+        monkeypatch.setattr(module, "PATIENCE", 100)
+
     def script():
         before = yield from until(lambda status: status.updates)
         (tmp_path / "jam").touch()
         after = yield from until(lambda s: pids(s, "actor") not in ([], pids(before, "actor")))
         yield from until(lambda status: status.updates > after.updates + 20)
 
-    settings = {"supervision.stuck_seconds": 6, "eval.every_env_steps": 10**9}
+    settings = {"supervision.stuck_seconds": 3}
     status = train("watched_worlds:Jamming-v0", settings, script, trigger=str(tmp_path / "jam"))
     assert any("Actor 0 was stuck" in notice for notice in status.notices)
 
@@ -166,15 +168,14 @@ def test_roles_that_die_before_any_checkpoint_start_afresh_and_say_so():
         assert after.env_steps >= before.env_steps
         yield from until(lambda status: status.updates > after.updates + 20)
 
-    status = train("worlds:Constant-v0", {"checkpoint.every_seconds": 1000}, script)
+    status = train("worlds:Sleeping-v0", {"checkpoint.every_seconds": 1000}, script, seconds=0.001)
     assert status.restored_updates is None
     assert sum("no checkpoint yet" in notice for notice in status.notices) == 2
 
 
 def test_a_bug_in_the_environment_ends_the_run_with_its_traceback_and_keeps_the_work():
-    settings = {"supervision.max_tries": 2, "eval.every_env_steps": 10**9}
     with pytest.raises(qfleet.TrainingError, match=r"(?s)failed 2 times.*worlds\.py.*has a bug"):
-        train("worlds:Raising-v0", settings, after=150)
+        train("worlds:Raising-v0", {"supervision.max_tries": 2}, after=150)
     status = qfleet.read_status("run")
     assert (status.state, status.restarts) == ("failed", {"actor": 1})
     assert qfleet.load_policy("run").updates == status.updates > 0
@@ -200,7 +201,7 @@ def test_a_nan_reward_ends_the_run_at_once_and_names_the_environment():
     with pytest.raises(
         qfleet.TrainingError, match="NanReward-v0 returned a NaN or infinite reward"
     ):
-        train("worlds:NanReward-v0", {"actors.count": 3, "eval.every_env_steps": 10**9}, after=150)
+        train("worlds:NanReward-v0", {"actors.count": 3}, after=150)
     assert qfleet.read_status("run").restarts == {}
     assert list(Path("run/checkpoints").glob("*manifest*"))
 
@@ -210,7 +211,9 @@ def test_a_run_that_is_stopped_while_its_replay_is_down_still_saves_and_evaluate
         status = yield from until(lambda status: status.updates)
         os.kill(pids(status, "replay")[0], signal.SIGKILL)
 
-    status = train("worlds:Constant-v0", {"eval.every_env_steps": 10**9}, script)
+    status = train(
+        "worlds:Constant-v0", {"eval": {"episodes": 2, "every_env_steps": 10**9}}, script
+    )
     assert (status.state, status.evaluations) == ("stopped", 1)
     assert Checkpoints(RunFolder("run"), 9, 3, print).open().updates == status.updates > 0
 

@@ -96,6 +96,7 @@ def distance(found, wanted):
     return float((found - wanted).norm() / wanted.norm())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_bfloat16_learns_nearly_what_float32_does(recipe, device):
@@ -161,6 +162,7 @@ def test_a_faulty_graph_is_refused_and_leaves_no_trace(record):
     assert_close(results, trained("pong", "cpu")[1:], rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault", [torch.nan, -1.0, 0.0, torch.ones(7, 7, 7)], ids=["NaN", "negated", "zero", "raises"]
 )

@@ -90,6 +90,7 @@ def test_importance_weights_span_shards_whose_priorities_differ_100_to_1():
     np.testing.assert_allclose(batch.weights, np.where(from_loud, 0.1, 1.0), rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("transfers")
 def test_real_atari_stacks_survive_the_path_byte_for_byte():
     settings = {"env.frame_stack": 4, "learner.n_step": 3, "learner.batch_size": 8}

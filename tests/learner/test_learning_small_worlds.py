@@ -119,6 +119,7 @@ PIXELS = USUAL | {
 }
 
 
+@pytest.mark.slow
 def test_the_pixel_game_cannot_be_won_from_one_frame():
     train("Drift", PIXELS)
     assert abs(qfleet.evaluate("run", "latest", episodes=400).mean) < 0.2

@@ -52,6 +52,7 @@ def test_the_last_status_is_written_at_once_whatever_its_size():
     assert events.Tensors("learning/loss")[-1].wall_time == 1234.5
 
 
+@pytest.mark.slow
 def test_events_reach_a_bucket_unchanged(bucket):
     remote = record_run(f"{bucket}/events", [3])
     for name in remote.storage.names("tensorboard"):

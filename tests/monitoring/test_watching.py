@@ -92,6 +92,7 @@ def test_a_log_gets_the_advice_now_and_then(capsys):
     assert capsys.readouterr().err.count(line) == 2
 
 
+@pytest.mark.slow
 def test_a_run_stops_at_its_budget_and_a_resume_spends_only_what_is_added():
     def train(dollars):
         keys = [*ENDLESS, "learner.threads=1", "cost.dollars_per_hour=3600"]

@@ -55,6 +55,7 @@ def test_a_page_groups_seeds_shows_what_differs_and_needs_no_other_file(command)
     assert {Image.open(png).format for png in pngs} == {"PNG"}
 
 
+@pytest.mark.slow
 def test_atari_runs_are_pooled_across_games_on_the_human_scale():
     games = {"Pong": (-20.7, 14.6, [0.0, 1.0]), "Breakout": (1.7, 30.5, [0.5, 9.0])}
     for game, (random, human, levels) in games.items():
@@ -113,6 +114,7 @@ def test_names_and_values_stay_text_and_no_code_is_imported(tmp_path, monkeypatc
     assert "planted" not in sys.modules
 
 
+@pytest.mark.slow
 def test_a_live_run_in_a_bucket_and_a_table_share_a_page(bucket):
     record_run(f"{bucket}/reported/seed-0", [5, 6], "FrozenLake-v1", state="running")
     qfleet.solve("FrozenLake-v1", out="table")

@@ -104,6 +104,7 @@ def test_eval_gives_an_interval_and_counts_capped_episodes():
     assert 0 < result["capped"] == sum(length > 6 for length in lengths) < 20
 
 
+@pytest.mark.slow
 def test_whole_games_have_a_human_normalised_score_even_under_a_short_cap(breakout):
     shutil.copytree(breakout, "run")
     saved = RunFolder("run").policy("best")
@@ -118,6 +119,7 @@ def test_whole_games_have_a_human_normalised_score_even_under_a_short_cap(breako
     assert "The reference protocol differs: it has no sticky actions" in text
 
 
+@pytest.mark.slow
 def test_eval_states_the_protocol_and_does_not_normalise_games_that_were_cut_short(breakout):
     result = qfleet.evaluate(breakout, episodes=2)
     assert result.human_normalised is None
@@ -128,11 +130,13 @@ def test_eval_states_the_protocol_and_does_not_normalise_games_that_were_cut_sho
     assert "Human     none, because games are cut off after 300 frames" in text
 
 
+@pytest.mark.slow
 def test_an_atari_command_ends_with_nothing_on_standard_error(breakout, command):
     result = command("eval", breakout, "--episodes", 1)
     assert (result.returncode, result.stderr) == (0, "")
 
 
+@pytest.mark.slow
 def test_atari_games_spread_over_the_cores_and_score_the_same(breakout, monkeypatch):
     alone, threads, step = qfleet.evaluate(breakout, episodes=9, envs=1), set(), AtariGame.step
 
@@ -147,6 +151,7 @@ def test_atari_games_spread_over_the_cores_and_score_the_same(breakout, monkeypa
     assert len(set(alone.scores)) > 1
 
 
+@pytest.mark.slow
 def test_a_failure_in_one_thread_of_an_evaluation_ends_the_others(breakout, monkeypatch):
     resets, reset = [], AtariGame.reset
 
@@ -240,6 +245,7 @@ def test_a_table_plays_on_film():
     assert all((before != after).any() for before, after in pairwise(pictures))
 
 
+@pytest.mark.slow
 def test_atari_is_filmed_in_colour_at_its_own_size(breakout):
     assert qfleet.play(breakout, "a.mp4").scores == qfleet.evaluate(breakout, episodes=1).scores
     pictures, seconds = decoded("a.mp4")
@@ -248,6 +254,7 @@ def test_atari_is_filmed_in_colour_at_its_own_size(breakout):
     assert seconds == pytest.approx(len(pictures) / 15, abs=0.01)
 
 
+@pytest.mark.slow
 def test_the_colour_screen_stays_in_step_through_sticky_actions_resets_and_wrappers():
     settings = atari_scores.game_settings(EnvConfig(id="ALE/Breakout-v5"))
     unshrunk = {"img_height": 210, "img_width": 160, "maxpool": False}

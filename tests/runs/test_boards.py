@@ -24,7 +24,9 @@ from qfleet_core.spec import Spec
 from servers import PASSWORD, free_port, program, redis_server, silent_server, wait_for
 
 
-@pytest.fixture(params=["folder", "s3", "redis", "redis over TLS"])
+@pytest.fixture(
+    params=["folder", pytest.param("s3", marks=pytest.mark.slow), "redis", "redis over TLS"]
+)
 def opener(request, tmp_path):
     """Opens a run's board anew, as another process would."""
     if request.param == "folder":
@@ -107,6 +109,7 @@ def test_a_new_run_clears_what_an_earlier_one_left_under_its_name(redis):
     assert open_board("other", redis.url).has_policy("best")
 
 
+@pytest.mark.slow
 def test_no_error_shows_the_password(redis, command):
     for url in (
         f"redis://:{PASSWORD}@127.0.0.1:{free_port()}",
@@ -184,6 +187,7 @@ def slow_link(port, bytes_per_second):
         listener.shutdown(socket.SHUT_RDWR)
 
 
+@pytest.mark.slow
 def test_a_policy_may_take_longer_to_travel_than_redis_may_to_answer(redis, monkeypatch):
     monkeypatch.setattr(redis_board, "_ANSWER_SECONDS", 1)
     large = policy(1, size=3_000_000)

@@ -88,7 +88,7 @@ def digest(run):
     return {path: path.read_bytes() for path in Path(run).rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("place", ["disk", "s3"])
+@pytest.mark.parametrize("place", ["disk", pytest.param("s3", marks=pytest.mark.slow)])
 def test_restored_state_equals_saved_state_over_five_resumes(place, lives, request):
     run = "run" if place == "disk" else f"{request.getfixturevalue('bucket')}/five"
     statuses = [
@@ -109,6 +109,7 @@ def test_restored_state_equals_saved_state_over_five_resumes(place, lives, reque
     assert qfleet.load_policy(run).info.score == statuses[-1].eval_score
 
 
+@pytest.mark.slow
 def test_each_chunk_is_written_once_and_dead_ones_are_collected(monkeypatch):
     written, write = [], Storage.write
 
@@ -128,7 +129,10 @@ def test_each_chunk_is_written_once_and_dead_ones_are_collected(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["manifest", "model", "state", "segment"])
-@pytest.mark.parametrize("harm", ["truncate", "flip", "delete"])
+@pytest.mark.parametrize(
+    "harm",
+    ["flip", *(pytest.param(harm, marks=pytest.mark.slow) for harm in ("truncate", "delete"))],
+)
 def test_a_damaged_checkpoint_gives_way_to_the_last_good_one_and_says_so(kind, harm):
     first = train(400)
     train(800)

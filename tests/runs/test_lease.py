@@ -10,13 +10,13 @@ import qfleet
 from qfleet.runs.lease import Lease, LeaseLostError
 from qfleet.runs.storage import Storage
 from qfleet.runs.trainer_id import TrainerId
-from running import ENDLESS, Trainer
+from running import ENDLESS, HASTY, Trainer
 from servers import wait_for
 
 SERIAL = ["cartpole", *ENDLESS, "--serial", "checkpoint.every_seconds=0.05"]
 
 
-@pytest.fixture(params=["disk", "s3"])
+@pytest.fixture(params=["disk", pytest.param("s3", marks=pytest.mark.slow)])
 def storage(request, tmp_path):
     root = "." if request.param == "disk" else request.getfixturevalue("bucket")
     return Storage(f"{root}/{tmp_path.name}")
@@ -95,12 +95,13 @@ def test_on_a_disk_a_write_that_has_passed_its_check_is_still_stopped(monkeypatc
     assert Path("run/file").read_bytes() == b"new"
 
 
+@pytest.mark.slow
 def test_a_paused_trainer_that_wakes_after_a_takeover_writes_nothing():
     arguments = [*SERIAL, "checkpoint.lease_seconds=2"]
-    with Trainer("run", *arguments) as first:
+    with Trainer("run", *arguments, program=HASTY) as first:
         first.until(lambda status: status.checkpoint_age_seconds is not None and status.updates)
         first.process.send_signal(signal.SIGSTOP)
-        with Trainer("run", *arguments) as second:
+        with Trainer("run", *arguments, program=HASTY) as second:
             second.until(lambda status: status.state == "running")
             assert qfleet.stop("run").state == "stopped"
             assert second.exit_code() == 0
@@ -111,10 +112,11 @@ def test_a_paused_trainer_that_wakes_after_a_takeover_writes_nothing():
     assert {p: p.read_bytes() for p in Path("run").rglob("*") if p.is_file()} == before
 
 
+@pytest.mark.slow
 def test_kill_9_amid_constant_saving_never_loses_a_checkpoint_or_waits_for_the_lease():
     arguments, safe_updates = [*SERIAL, "checkpoint.lease_seconds=3600"], 0
     for delay in (0.0, 0.013, 0.029, 0.041):
-        with Trainer("run", *arguments) as trainer:
+        with Trainer("run", *arguments, program=HASTY) as trainer:
             start = trainer.until(lambda status: status.state == "running")
             assert (start.restored_updates or 0) >= safe_updates
             shown = trainer.until(lambda status, start=start: status.updates > start.updates)

@@ -25,6 +25,7 @@ def failures(problem):
     return {check.name for check in checks if not check.passed}
 
 
+@pytest.mark.slow
 def test_the_command_exits_1_and_names_a_time_limit_taken_for_termination(monkeypatch):
     def returns(rewards, terminal, last, gamma, n):
         return REAL_RETURNS(rewards, terminal | last, last, gamma, n)
@@ -36,6 +37,7 @@ def test_the_command_exits_1_and_names_a_time_limit_taken_for_termination(monkey
     assert "3 of 8 checks failed: time limits, n-step returns, extreme units." in result.stdout
 
 
+@pytest.mark.slow
 def test_bootstrapping_beyond_termination_is_caught(monkeypatch):
     def returns(rewards, terminal, last, gamma, n):
         return REAL_RETURNS(rewards, np.zeros_like(terminal), last, gamma, n)
@@ -52,6 +54,7 @@ def test_a_discount_that_is_slightly_wrong_is_caught(monkeypatch):
     assert failures(ENDINGS) == {"discount", "time limits"}
 
 
+@pytest.mark.slow
 def test_a_short_window_discounted_like_a_whole_one_is_caught(monkeypatch):
     def returns(rewards, terminal, last, gamma, n):
         sums, discounts, steps = REAL_RETURNS(rewards, terminal, last, gamma, n)
@@ -61,17 +64,20 @@ def test_a_short_window_discounted_like_a_whole_one_is_caught(monkeypatch):
     assert failures(PASSENGER) == {"n-step returns"}
 
 
+@pytest.mark.slow
 def test_uncorrected_priorities_are_caught(monkeypatch):
     monkeypatch.setattr(feed, "importance_weights", lambda chances, _: np.ones_like(chances))
     assert failures(PASSENGER) == {"prioritised sampling"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["network.standardise_observations", "network.scale_values"])
 def test_learning_that_depends_on_units_is_caught(key):
     (check,) = check_problem(INSTRUMENTS, {key: False}, serial=True)
     assert not check.passed
 
 
+@pytest.mark.slow
 def test_stacks_that_forget_the_last_frame_are_caught(monkeypatch):
     real = Agent.step
     monkeypatch.setattr(
@@ -80,6 +86,7 @@ def test_stacks_that_forget_the_last_frame_are_caught(monkeypatch):
     assert "stacked pixels" in failures(RECALL)
 
 
+@pytest.mark.slow
 def test_actors_that_keep_their_first_weights_are_caught(monkeypatch):
     def load(actor, weights):
         if weights.version == 0:
@@ -89,9 +96,11 @@ def test_actors_that_keep_their_first_weights_are_caught(monkeypatch):
     assert "weights reach actors" in failures(RECALL)
 
 
-def test_the_real_pipeline_passes_on_ray(command):
-    result = command("selftest")
-    assert result.returncode == 0, result.stdout + result.stderr
+@pytest.mark.slow
+@pytest.mark.usefixtures("forked_workers")
+def test_the_real_pipeline_passes_on_ray():
+    result = CliRunner().invoke(app, ["selftest"], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
     assert result.stdout.count(" ok\n") == 8
 
 

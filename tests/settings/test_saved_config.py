@@ -76,6 +76,7 @@ class Net(torch.nn.Sequential):
         super().__init__(torch.nn.Flatten(), torch.nn.Linear(int(np.prod(shape)), actions))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recorded", [True, False], ids=["today", "an earlier release"])
 def test_an_own_network_over_picture_settings_is_repeated_by_its_file(recorded):
     given = {

@@ -53,7 +53,13 @@ def run(monkeypatch, capsys):
 
 
 @pytest.mark.filterwarnings("ignore:.*out of date")
-@pytest.mark.parametrize("section", SECTIONS)
+@pytest.mark.parametrize(
+    "section",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * ("qfleet train" in str(blocks)))
+        for name, blocks in SECTIONS.items()
+    ],
+)
 def test_the_commands_run_and_print_what_is_shown(section, run):
     printed = ""
     for language, code in SECTIONS[section]:

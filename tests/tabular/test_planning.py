@@ -126,6 +126,7 @@ def test_every_form_of_t_and_r_gives_the_same_answer(solve):
     assert solve(t, r[:, 0, 0], 0.9).values == pytest.approx(by_state, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_undiscounted_values_match_the_best_of_all_policies_or_are_refused():
     rng, solved, refused = np.random.default_rng(0), 0, 0
     for _ in range(150):
@@ -166,6 +167,7 @@ def test_infinite_values_are_refused(solve, reward, message):
         solve([[[1.0]]], [reward], 1)
 
 
+@pytest.mark.slow
 def test_a_hundred_thousand_randomly_joined_states_meet_bellmans_equation():
     rng, states = np.random.default_rng(0), 100_000
     rows = np.repeat(np.arange(2 * states), 4)

@@ -78,6 +78,7 @@ def test_the_temperature_falls_from_its_first_value_to_its_last(monkeypatch):
     assert (used[0], used[-1]) == (3, pytest.approx(1, abs=0.2))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*out of date")
 def test_binned_cartpole_reaches_its_maximum_and_keeps_it_on_fresh_episodes():
     found = learn("CartPole-v0")
@@ -104,6 +105,7 @@ def test_a_seed_decides_the_table_and_the_saved_policy_is_that_table():
     assert np.array([policy.q_values(state) for state in range(12)]) == pytest.approx(first.q)
 
 
+@pytest.mark.slow
 def test_an_endless_world_is_given_a_time_limit(monkeypatch):
     from qfleet.worlds import Outcome, TableWorld
 

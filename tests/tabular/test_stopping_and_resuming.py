@@ -94,6 +94,7 @@ def test_a_signal_is_delivered_once_the_table_is_saved(number, once_under_way):
     assert qfleet.load_policy("run").updates == checkpoint().updates == status.updates >= 500
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_from_its_checkpoint():
     line = [sys.executable, "-m", "qfleet", "solve", GRID, "--method=q-learning", "--out=run"]
     with subprocess.Popen([*line, f"--episodes={ENDLESS}"], stderr=subprocess.DEVNULL) as child:

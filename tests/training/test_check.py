@@ -50,6 +50,7 @@ def test_a_slow_environment_is_seen_to_be_slow():
     assert 0 < checkup.speeds.actor_env_steps_per_second < 130  # a step sleeps for 10 ms
 
 
+@pytest.mark.slow
 def test_the_command_describes_the_run_and_writes_nothing(command, tmp_path, monkeypatch):
     example = Path(__file__).parents[2] / "examples" / "own_environment"
     shutil.copytree(example, "mine", ignore=shutil.ignore_patterns("__pycache__"))

@@ -28,6 +28,7 @@ def test_the_balanced_count_feeds_the_learner_without_idle_actors(
     assert balanced_count(actors, actors_busy, learner_busy) == wanted
 
 
+@pytest.mark.slow
 def test_sixteen_actors_keep_the_same_samples_per_insert_as_two():
     for actors in (2, 16):
         settings = {"actors.count": actors, "actors.envs_per_actor": 2, "eval.episodes": 1}
@@ -56,6 +57,7 @@ def test_the_best_policy_is_the_very_one_evaluated_and_a_tie_goes_to_the_newest(
     assert (evaluated[-1].version, status.fresh_score) == (best.weights.version, 5)
 
 
+@pytest.mark.slow
 def test_frames_that_stop_compressing_stay_within_the_budget_and_that_is_said():
     settings = {"replay.capacity": 3000, "replay.memory_gb": 3e-4, "stop.env_steps": 3000}
     settings |= {"env.id": "watched_worlds:Static-v0", "replay.samples_per_insert": 1}

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nbformat
+import pytest
 from nbclient import NotebookClient
 
 import qfleet
@@ -35,6 +36,7 @@ def test_off_the_main_thread_a_callback_sees_progress_and_stops_the_run(capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.slow
 def test_a_notebook_trains_on_ray_shows_progress_and_evaluates(monkeypatch, tmp_path):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     monkeypatch.setenv("JUPYTER_PATH", str(tmp_path))
@@ -53,6 +55,7 @@ def test_a_notebook_trains_on_ray_shows_progress_and_evaluates(monkeypatch, tmp_
     assert "".join(out["text"] for out in evaluation) == "stopped 3\n"
 
 
+@pytest.mark.slow
 def test_mypy_sees_the_types_of_the_api():
     Path("use.py").write_text(
         "import qfleet\n"

@@ -51,6 +51,7 @@ def test_a_callback_that_raises_gets_its_own_exception_once_all_is_saved(error, 
     assert max(manifest.shards[0].segments.values()) == status.env_steps
 
 
+@pytest.mark.slow
 def test_how_a_serial_run_is_sliced_in_time_changes_nothing(monkeypatch):
     monkeypatch.setattr(serial.SerialFleet, "free_evaluation", 0)  # so that the budget decides
 
@@ -105,6 +106,7 @@ def test_a_call_that_holds_the_trainer_is_named_in_the_status(monkeypatch):
     assert "a call that has held the trainer" in seen[0]
 
 
+@pytest.mark.slow
 def test_the_clock_stands_still_in_a_suspension_but_not_while_the_gil_is_held():
     script = "from qfleet_core import clock; a = clock.now(); print(flush=True); input()"
     line = [sys.executable, "-c", f"{script}; print(clock.now() - a)"]

@@ -27,6 +27,7 @@ def test_the_courier_is_learned():
     assert qfleet.evaluate("run", episodes=100).mean >= 0.8
 
 
+@pytest.mark.slow
 def test_the_own_network_is_learned_exported_and_served_without_qfleet_or_torch():
     assert train("own_network").reason == "reached stop.score=195"
     qfleet.export("run", "cartpole.onnx")

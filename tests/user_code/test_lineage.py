@@ -26,6 +26,7 @@ def lineage(run):
     return Lineage.read(RunFolder(run))
 
 
+@pytest.mark.slow
 def test_fresh_runs_the_children_of_each_parent_and_unrecorded_runs_stand_apart():
     train("ann", {"seed": 10})
     train("bob", {"seed": 11})
@@ -90,6 +91,7 @@ def test_an_edit_that_no_checkpoint_saw_is_forgotten():
     assert len(said) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", ["elsewhere", "__main__"])
 def test_code_that_a_run_does_not_store_has_a_digest_too(module, tmp_path, monkeypatch):
     (tmp_path / "lib").mkdir()

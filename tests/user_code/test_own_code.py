@@ -84,6 +84,8 @@ def rewrite(run, **changes):
     RunFolder(run).write_policy("best", replace(saved, info=saved.info.model_copy(update=changes)))
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("forked_workers")
 def test_ray_workers_run_the_edited_code_without_seeing_the_project(project, monkeypatch):
     from qfleet.fleets.launch import Launcher
 
@@ -114,6 +116,7 @@ def test_the_author_uses_a_run_after_the_project_has_gone(project):
     assert (resumed.env_steps, resumed.eval_score) == (60, 33)
 
 
+@pytest.mark.slow
 def test_stored_code_runs_for_a_stranger_only_with_trust(project, monkeypatch, command):
     train_project(project)
     become_a_stranger(monkeypatch)
@@ -254,7 +257,7 @@ def test_weights_that_no_longer_fit_an_edited_network_are_refused_before_launch(
     project, serial, monkeypatch
 ):
     train_project(project)
-    monkeypatch.delattr("qfleet.fleets.launch.Launcher.fleet")
+    monkeypatch.setattr("qfleet.fleets.launch.Launcher.fleet", lambda *_: pytest.fail("launched"))
     (project / "brain.py").write_text(
         PROJECT["brain.py"].replace("], actions", "], actions, False")
     )
@@ -266,6 +269,7 @@ def test_weights_that_no_longer_fit_an_edited_network_are_refused_before_launch(
     assert not Path("other").exists()
 
 
+@pytest.mark.slow
 def test_a_resume_names_and_records_each_edit_of_the_code(project):
     def resume(steps):
         notices = train_project(project, f"stop.env_steps={steps}").notices
