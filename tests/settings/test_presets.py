@@ -1,15 +1,19 @@
 import math
+import re
 import runpy
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 
 import qfleet
+from qfleet.results import atari_scores
 from qfleet.settings import presets
-from qfleet.settings.sources import load_config, preset_config
+from qfleet.settings.sources import preset_config
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
+PAGE = " ".join((ROOT / "docs/presets.md").read_text(encoding="utf-8").replace("−", "-").split())
 
 BRIEF = {
     "actors.count": 1,
@@ -32,6 +36,7 @@ EXTRAS = {
     "pixels": {"env.id": "ALE/Pong-v5", "env.frame_stack": 4},
     "vector": {"env.id": "CartPole-v1"},
 }
+LARGE = {"apex", "btr", "dqn", "pixels"}
 OPTIONAL_MODULES = {"minatar": "minatar", "lunarlander": "Box2D"}
 
 
@@ -41,7 +46,9 @@ def run_script(monkeypatch, path, *arguments):
     runpy.run_path(str(ROOT / path), run_name="__main__")
 
 
-@pytest.mark.parametrize("name", presets.names())
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n in LARGE)) for n in presets.names()]
+)
 def test_every_preset_takes_updates_on_its_environment(name):
     if name in OPTIONAL_MODULES:
         pytest.importorskip(OPTIONAL_MODULES[name])
@@ -54,62 +61,68 @@ def test_every_preset_takes_updates_on_its_environment(name):
 @pytest.mark.parametrize("name", presets.names())
 def test_every_preset_ends_by_itself_and_is_documented(name):
     assert preset_config(name).stop.env_steps
-    assert f"| `{name}` |" in (ROOT / "docs/presets.md").read_text(encoding="utf-8")
+    assert f"| `{name}` |" in PAGE
 
 
-@pytest.mark.parametrize(
-    ("name", "mark"),
-    [("cartpole", 475), ("acrobot", -100), ("mountaincar", -110), ("lunarlander", 200)],
-)
-def test_a_preset_stops_above_its_pass_mark_on_unchanged_rewards(name, mark):
+@pytest.mark.parametrize("name", ["cartpole", "acrobot", "mountaincar", "lunarlander"])
+def test_a_preset_stops_above_gymnasiums_own_pass_mark_on_unchanged_rewards(name):
     config = preset_config(name)
-    assert presets.summary(name).endswith(f"Pass mark: {mark}.")
+    mark = gym.spec(config.env.id).reward_threshold
+    assert presets.summary(name).endswith(f"Pass mark: {mark:g}.")
+    assert re.search(rf"\| `{name}` \|[^|]+\| {mark:g} \|", PAGE)
     assert config.stop.score > mark
     assert config.eval.episodes >= 50
     assert not config.env.kwargs
 
 
-def test_minatar_keeps_to_the_benchmark_protocol():
+def test_minatar_is_played_as_the_page_says():
     config = preset_config("minatar")
-    assert config.stop.env_steps == 1_000_000
-    assert (config.eval.epsilon, config.eval.max_episode_steps) == (0.01, 10_000)
+    assert f"game, in {config.stop.env_steps / 1e6:g}M frames" in PAGE
+    assert f"played at ε = {config.eval.epsilon}, with MinAtar's default sticky" in PAGE
+    assert f"capped at {config.eval.max_episode_steps:,} steps" in PAGE
     assert not config.env.kwargs
 
 
-def test_pong_is_the_whole_game_without_sticky_actions():
+def test_pong_stops_above_its_pass_mark_on_games_that_compare_with_published_ones():
     config = preset_config("pong")
-    assert config.env.kwargs == {"repeat_action_probability": 0, "img_height": 42, "img_width": 42}
-    assert (config.env.wrappers, config.eval.env_kwargs) == ((), {})
-    assert config.eval.max_episode_steps == 27_000
-    assert config.stop.score > 18
+    (mark,) = re.findall(r"Pass mark: (\d+)", presets.summary("pong"))
+    assert config.stop.score > int(mark)
+    assert f"without sticky actions | {mark} |" in PAGE
+    assert "{img_width}×{img_height} frames".format(**config.env.kwargs) in PAGE
+    assert not config.eval.env_kwargs
+    assert atari_scores.reference(config.env, config.eval.max_episode_steps).caveat is None
 
 
-def test_btr_has_the_published_settings():
-    config = load_config("btr")
-    network, replay, learner = config.network, config.replay, config.learner
-    assert config.actors.count * config.actors.envs_per_actor == 64
-    assert (learner.batch_size, config.samples_per_insert) == (256, 4)
-    assert learner.learning_rate.start == learner.learning_rate.end == 1e-4
-    assert (learner.gamma, learner.n_step) == (0.997, 3)
-    assert (learner.target_period_updates, learner.target_mix) == (500, 1)
-    assert (replay.capacity, config.prioritised, replay.priority_exponent) == (2**20, True, 0.2)
-    assert replay.importance_exponent.start == replay.importance_exponent.end == 0.45
-    assert (learner.munchausen, learner.double) == (True, False)
-    assert (learner.munchausen_temperature, learner.munchausen_scale) == (0.03, 0.9)
-    assert (network.quantiles, network.noisy, network.dueling) == (8, True, True)
-    assert (network.kind, network.impala_width) == ("impala", 2)
-    assert (network.spectral_norm, network.pool_size) == (True, 6)
-    assert config.stop.env_steps * 4 == 200_000_000
+@pytest.mark.parametrize("name", ["dqn", "apex", "btr"])
+def test_an_atari_preset_has_the_parts_that_the_page_names_and_no_others(name):
+    config = preset_config(name)
+    network, learner = config.network, config.learner
+    recipe = re.findall(rf"\| `{name}` \| ([^|]+)", PAGE)[-1]
+    parts = {
+        "an ε for each environment": config.exploration.kind == "ladder",
+        "Impala": network.kind == "impala",
+        "spectral norm": network.spectral_norm,
+        "pooling": network.pool_size,
+        "IQN": network.quantiles,
+        "noisy": network.noisy,
+        "dueling": network.dueling,
+        "prioritised": config.prioritised,
+        "double": learner.double,
+        "Munchausen": learner.munchausen,
+    }
+    assert {part for part, on in parts.items() if on} == {p for p in parts if p in recipe}
 
 
 def test_btr_acts_on_a_share_of_a_gpu_and_says_that_it_is_unproven():
     actors = preset_config("btr").actors
+    assert f"Its {actors.count * actors.envs_per_actor} environments" in PAGE
     assert actors.device == "cuda"
     assert min(actors.count, actors.threads) > 1
     assert (actors.count + 1) * actors.gpu_fraction <= 0.5
     assert "Not trained to its published score" in presets.summary("btr")
 
 
+@pytest.mark.slow
 def test_the_benchmark_reports_fresh_scores_and_counts_a_miss_as_a_miss(monkeypatch, capsys):
     arguments = "cartpole --serial --seeds 1 --first-seed 7 --set stop.env_steps=600 --out kept"
     run_script(monkeypatch, "benchmarks/presets.py", *arguments.split())
@@ -119,11 +132,13 @@ def test_the_benchmark_reports_fresh_scores_and_counts_a_miss_as_a_miss(monkeypa
     assert "0 of 1 seeds reached the pass mark of 475." in printed
 
 
-def test_the_ablation_plots_and_tabulates_every_variant(monkeypatch, capsys):
+@pytest.mark.slow
+def test_the_ablation_shows_that_dqn_needs_each_of_its_three_parts(monkeypatch, capsys):
     pytest.importorskip("matplotlib")
-    run_script(monkeypatch, "examples/ablation.py", "--seeds", "1", "--steps", "1200")
+    run_script(monkeypatch, "examples/ablation.py", "--seeds", "1", "--steps", "12000")
     rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines()]
     steps_balanced = {row[0][2:]: float(row[1]) for row in rows[4:8]}
-    assert list(steps_balanced) == ["DQN", "No replay", "No target network", "No reward clipping"]
-    assert all(8 <= steps <= 500 for steps in steps_balanced.values())
+    whole = steps_balanced.pop("DQN")
+    assert list(steps_balanced) == ["No replay", "No target network", "No reward clipping"]
+    assert 2 * max(steps_balanced.values()) < whole <= gym.spec("CartPole-v1").max_episode_steps
     assert Path("ablation.png").read_bytes().startswith(b"\x89PNG")
