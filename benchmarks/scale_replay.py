@@ -16,7 +16,8 @@ import ray
 
 from measuring import median_and_spread, print_table
 from qfleet.capacity.plan import Plan, check_env
-from qfleet.fleets.on_ray.placement import live_nodes, place
+from qfleet.fleets.on_ray.nodes import live_nodes
+from qfleet.fleets.on_ray.placement import place
 from qfleet.fleets.on_ray.replay_shell import Published, ReplayShell
 from qfleet.settings.sources import load_config
 from qfleet_core.records import CacheState, Priorities

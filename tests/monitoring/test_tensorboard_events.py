@@ -1,7 +1,6 @@
 import subprocess
 import sys
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
@@ -68,7 +67,7 @@ def test_a_trainer_that_lost_the_run_writes_no_events():
         folder.storage.write("leases/000002.json", b"")
         with pytest.raises(LeaseLostError):
             record(history, status_at(2, loss=2))
-    assert len(list(Path("run/tensorboard").iterdir())) == 1
+    assert folder.storage.names("tensorboard") == ["events.out.tfevents.000001.000000"]
 
 
 def test_the_history_imports_nothing_heavy():

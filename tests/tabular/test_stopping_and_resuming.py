@@ -14,6 +14,7 @@ from qfleet.runs.boards import open_board
 from qfleet.runs.checkpoints import Checkpoints
 from qfleet.runs.folder import Command, RunFolder
 from qfleet.tabular import q_learning
+from qfleet_core import archive
 from qfleet_learner.tabular import TableLearner
 from servers import wait_for
 
@@ -67,6 +68,16 @@ def test_stop_ends_a_run_which_then_goes_on_with_all_that_it_had(once_under_way)
     untouched = after.tensors["visits"] == before.tensors["visits"]
     assert (after.tensors["q"] == before.tensors["q"])[untouched].all()
     assert np.count_nonzero(before.tensors["q"][untouched]) > 0
+
+
+def test_episodes_that_a_checkpoint_held_and_no_report_had_are_counted_on_resume():
+    learn(episodes=20)
+    checkpoints = Checkpoints(RunFolder("run"), 1, 3, print)
+    manifest = checkpoints.open()
+    behind = manifest.progress.model_copy(update={"episodes": 7})
+    rewritten = manifest.model_copy(update={"progress": behind}).model_dump(mode="json")
+    Path("run", manifest.name).write_bytes(archive.pack(rewritten, {}))
+    assert learn(episodes=30).run.episodes == 30
 
 
 def test_a_resume_keeps_the_bins_and_explores_from_the_episode_that_it_had_reached(monkeypatch):

@@ -66,3 +66,9 @@ def test_the_command_describes_the_run_and_writes_nothing(command, tmp_path, mon
 def test_evaluation_kwargs_that_change_the_spaces_are_refused():
     with pytest.raises(qfleet.BadInputError, match="changes the spaces"):
         qfleet.check("quizzes:Quiz", ["eval.env_kwargs.form=list"])
+
+
+def test_the_suggested_actors_leave_the_learner_as_the_bottleneck():
+    speeds = SPEEDS.model_copy(update={"learner_samples_per_second": 7900})
+    ahead = forecast(load_config(RUN, ["actors.count=auto"]), speeds, 64)
+    assert (ahead.actors, ahead.bottleneck) == (10, "learner")

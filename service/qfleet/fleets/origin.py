@@ -6,7 +6,7 @@ from typing import NamedTuple
 from qfleet.fleets.saver import Saver
 from qfleet.runs.checkpoints import Manifest, Progress
 from qfleet.runs.env_output import OutputLog
-from qfleet_core.records import GateReport, Weights
+from qfleet_core.records import Weights
 
 
 class Origin(NamedTuple):
@@ -24,6 +24,5 @@ class Origin(NamedTuple):
     """Another run's, for when there is no checkpoint."""
 
     @property
-    def gate(self) -> GateReport:
-        progress = self.manifest.progress if self.manifest else Progress()
-        return GateReport(progress.env_steps, 0, progress.sampler_state)
+    def progress(self) -> Progress:
+        return self.manifest.progress if self.manifest else Progress()

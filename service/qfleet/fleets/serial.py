@@ -37,7 +37,7 @@ class SerialFleet(InProcess):
         self.shards = [Replay(config, plan.replay_budget_bytes, i) for i in range(config.shards)]
         self.learner.adopt(checkpoints.learner(origin.manifest) or origin.weights)
         stored = checkpoints.load_replay(origin.manifest, lambda i, f: load(self.shards[i], f))
-        self.gate.resume(origin.gate.env_steps, stored, origin.gate.sampler_state)
+        self.gate.resume(origin.progress.env_steps, stored, origin.progress.sampler_state)
         indices = range(config.actors.first_count)
         self._echo = Echo(origin.output)
         with self._echo.on():
@@ -70,8 +70,8 @@ class SerialFleet(InProcess):
         return super().halt()
 
     def close(self) -> None:
+        self._evaluating = None  # first, since an evaluation puts back the threads that it found
         torch.set_num_threads(self._caller_threads)
-        self._evaluating = None
         with self._echo.on():
             self._evaluator.close()
             for actor in self.actors:

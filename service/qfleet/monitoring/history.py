@@ -56,7 +56,7 @@ class History:
             return
         if last.live and last.train_seconds < self._events_due_seconds:
             return
-        name = f"tensorboard/tensorboard.out.tfevents.{self._epoch:06d}.{self._event_files:06d}"
+        name = f"tensorboard/events.out.tfevents.{self._epoch:06d}.{self._event_files:06d}"
         self._folder.write(name, tensorboard.event_file(self._events))
         self._events, self._event_files = [], self._event_files + 1
         self._events_due_seconds = last.train_seconds + min(max(5.0, last.train_seconds / 20), 600)

@@ -64,7 +64,7 @@ def _families(s: Status) -> Iterator[Metric]:
         elif value is not None:
             yield kind(f"qfleet_{name}", _help(field), value)
     for name, values in by_role.items():
-        yield _labelled(gauge, name, "Over the last ten seconds.", "role", values)
+        yield _labelled(gauge, name, "The busy share of the last ten seconds.", "role", values)
     if (advised := advised_actors(s)) is not None:
         yield gauge("qfleet_actors_advised", "Actors that would just feed the learner.", advised)
     states = {state: state == s.state for state in get_args(State)}

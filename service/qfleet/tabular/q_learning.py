@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
+from typing import cast
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from gymnasium import spaces
 
 from qfleet.capacity.plan import Plan
 from qfleet.fleets.in_process import InProcess
+from qfleet.fleets.origin import Origin
 from qfleet.fleets.protocol import Report, Snapshot, Task
 from qfleet.runs.table_settings import TableSettings
 from qfleet_actors.envs import find_env, open_env
@@ -46,9 +48,11 @@ class TableFleet(InProcess):
     effort, free_evaluation = 0.0, -math.inf
     """Each tenth of the episodes affords one evaluation, so that timing decides nothing."""
 
-    def __init__(self, plan: Plan, asked: TableSettings, state: LearnerState | None) -> None:
+    def __init__(self, plan: Plan, origin: Origin, start: LearnerState | None) -> None:
         super().__init__(plan, self._turns(), ["actor"])
+        asked = cast(TableSettings, plan.table)
         self._asked, self._table = asked, QTable(plan.spec, asked.bins)
+        state = origin.saver.checkpoints.learner(origin.manifest) or start
         self._rng = generator(asked.seed, Stream.ACTOR, *([state.updates] if state else []))
         state = state or _first_state(asked, plan.spec, self._rng)
         self._learner = TableLearner(len(self._table.q), plan.spec.actions, 0.0)
@@ -56,7 +60,8 @@ class TableFleet(InProcess):
         if asked.bins:
             self._table.edges.copy_(torch.tensor(state.tensors["edges"]))
         self._scores: list[float] = state.tensors.get("scores", np.zeros(0)).tolist()
-        self._reported = played = len(self._scores)
+        # A checkpoint between two reports holds episodes that the supervisor has yet to count.
+        self._reported, played = origin.progress.episodes, len(self._scores)
         self._numbers = np.arange(played, min(asked.episodes, played + _ENVS))
         """Of the episode that each environment plays."""
         self.exhausted, self._open = played >= asked.episodes, ExitStack()

@@ -1,9 +1,10 @@
 """Handing a table to a trainer: Q-learning to run or resume, or a planner's answer to save."""
 
+from functools import partial
+
 import numpy as np
 
 from qfleet.capacity.plan import Plan
-from qfleet.fleets.origin import Origin
 from qfleet.results.policies import stored_policy
 from qfleet.runs.checkpoints import Checkpoints
 from qfleet.runs.folder import RunFolder
@@ -65,9 +66,6 @@ def save(folder: RunFolder, asked: TableSettings, spec: Spec, found: Solution) -
 
 
 def _job(asked: TableSettings, spec: Spec, start: LearnerState | None, resuming: bool) -> Job:
-    def launch(plan: Plan, origin: Origin) -> TableFleet:
-        return TableFleet(plan, asked, origin.saver.checkpoints.learner(origin.manifest) or start)
-
     entries = QTable(spec, asked.bins).q.numel()
     settings = {
         "seed": asked.seed,
@@ -80,4 +78,4 @@ def _job(asked: TableSettings, spec: Spec, start: LearnerState | None, resuming:
     }
     config = Config.model_validate(settings)
     plan = Plan(config, spec, replay_budget_bytes=0, cores=1, table=asked).sealed()
-    return Job(plan, launch, config, config if resuming else None)
+    return Job(plan, partial(TableFleet, start=start), config, config if resuming else None)

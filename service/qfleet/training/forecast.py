@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from qfleet.runs.status import balanced_count
+from qfleet.runs.status import FULL, balanced_count
 from qfleet.training.scaling import most_actors
 from qfleet_core.config import Config
 
@@ -34,7 +34,7 @@ class Forecast(BaseModel, frozen=True):
 def forecast(config: Config, speeds: Speeds, cores: int) -> Forecast:
     one_actor = speeds.actor_env_steps_per_second
     learner = speeds.learner_samples_per_second / config.samples_per_insert
-    suggested = balanced_count(1, 1.0, one_actor / learner, most_growth=config.most_actors)
+    suggested = balanced_count(1, 1.0, FULL * one_actor / learner, config.most_actors)
     actors, threads = config.actors.first_count, config.actors.threads
     if config.actors.count == "auto":
         actors = max(actors, min(suggested, most_actors(config, cores)))

@@ -12,7 +12,7 @@ from qfleet.fleets.origin import Origin
 from qfleet.fleets.protocol import Report, Restart, Restored, RoleLostError
 from qfleet.runs.checkpoints import Checkpoints, Manifest
 from qfleet.runs.roles import Role
-from qfleet_core.records import LearnerState
+from qfleet_core.records import GateReport, LearnerState
 
 
 class Recovery:
@@ -20,7 +20,8 @@ class Recovery:
 
     def __init__(self, roster: Roster, origin: Origin, report: Callable[[Report], None]) -> None:
         self._roster, self._origin, self._saver = roster, origin, origin.saver
-        self._say, self._report, self.gate = origin.say, report, origin.gate
+        self._say, self._report = origin.say, report
+        self.gate = GateReport(origin.progress.env_steps, 0, origin.progress.sampler_state)
         self.shards: list[Any] = []
         """Empty until the replay is open."""
         self.weights: Published | None = None
