@@ -58,7 +58,7 @@ def _keep_the_signing_key_out_of_the_real_home(tmp_path_factory):
 
 @pytest.fixture(autouse=True, scope="session")
 def _servers_close_at_once():
-    """Every run would wait up to half a second for its metrics server to look up."""
+    """Each stand-in server would take up to half a second to end."""
     socketserver.BaseServer.serve_forever.__defaults__ = (0.02,)
 
 

@@ -53,7 +53,7 @@ def reserved(resource):
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-def test_four_runs_get_their_turns_on_a_cluster_with_room_for_two_though_one_is_killed(joined):
+def test_four_runs_finish_on_a_cluster_with_room_for_two_though_one_is_killed(joined):
     for _ in range(2):
         joined.add_node(num_cpus=1, **STORE)
     arguments = ["vector", *SLEEPY, "checkpoint.every_seconds=1", "--address", joined.address]
@@ -86,8 +86,9 @@ def test_four_runs_get_their_turns_on_a_cluster_with_room_for_two_though_one_is_
         assert (whole.restarts, whole.actors) == ({}, 1)
         second.process.terminate()
         assert second.exit_code() == 143
+        assert start("second", "stop.seconds=0.001").exit_code() == 0
     statuses = [qfleet.read_status(name) for name in ("first", "second", "third", "fourth")]
-    assert [status.state for status in statuses] == ["finished", "stopped", "finished", "finished"]
+    assert [status.state for status in statuses] == ["finished"] * 4
     assert statuses[0].restored_updates
     wait_for(lambda: (reserved("memory"), requested_cpus()) == (0, 0))
 

@@ -128,6 +128,8 @@ def test_the_ladder_follows_auto_up_and_down_and_then_a_scaling_that_outlasts_a_
         yield from until(ladder_of(12))
         slow.unlink()
         yield from until(ladder_of(4))
+        scale(3)
+        yield from until(ladder_of(12))
         scale(2)
         yield from until(ladder_of(8))
 

@@ -99,5 +99,6 @@ class MetricsServer(Collector):
         return _families(self._status) if self._status else iter(())
 
     def close(self) -> None:
+        self._server.socket.shutdown(socket.SHUT_RDWR)  # or it would look up only twice a second
         self._server.shutdown()
         self._server.server_close()
