@@ -191,6 +191,7 @@ def test_an_unchanged_config_changes_nothing():
 
 
 @pytest.mark.parametrize("key", FLIPS)
+@pytest.mark.slow
 def test_flipping_a_key_has_an_effect(key):
     value, seen, needs = FLIPS[key]
     assert outcome(json.dumps(needs | {key: value}))[seen] != outcome(json.dumps(needs))[seen]
