@@ -5,7 +5,7 @@ import json
 import statistics
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,13 @@ def run_qfleet(*arguments: object) -> str:
 def run_peer(python: str, script: str, **settings: Any) -> Any:
     """Runs a script of benchmarks/peers/, whose one argument and last printed line are JSON."""
     return json.loads(output_of(python, PEERS / script, json.dumps(settings)).splitlines()[-1])
+
+
+def kept(path: Path, measure: Callable[[], Any]) -> Any:
+    """A result from its JSON file, measured and written first if there is none."""
+    if not path.exists():
+        path.write_text(json.dumps(measure()))
+    return json.loads(path.read_text())
 
 
 def median_and_spread(values: Sequence[float], style: str = ",.0f") -> str:

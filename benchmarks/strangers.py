@@ -7,7 +7,6 @@ each policy the same 30 fresh episodes. qfleet's is the one that `qfleet.load_po
 the time and at the end. Every run's result is kept in --out, and the same command does the rest.
 """
 
-import json
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -15,7 +14,7 @@ from pathlib import Path
 from statistics import mean
 
 import qfleet
-from measuring import add_peers_option, count, options_parser, print_table, run_peer
+from measuring import add_peers_option, count, kept, options_parser, print_table, run_peer
 from peers import third_party
 
 PEER_ALGORITHMS = ("DQN", "PPO")
@@ -38,12 +37,6 @@ def train_qfleet(env: str, seed: int, seconds: float) -> dict:
     world = third_party.make(env)
     scores = {name: third_party.score(world, p.act, p.reset) for name, p in policies.items()}
     return scores | {"env_steps": status.env_steps}
-
-
-def kept(path: Path, measure) -> dict:
-    if not path.exists():
-        path.write_text(json.dumps(measure()))
-    return json.loads(path.read_text())
 
 
 def cell(runs: list[dict], key: str = "score") -> str:

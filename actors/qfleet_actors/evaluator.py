@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -32,6 +32,18 @@ class _Episode:
     score: float = 0.0
     steps: int = 0
     capped: bool = False
+    seen: set[int] = field(default_factory=set)
+    """Hashes of the frames since the last reward."""
+    idle_steps: int = 0
+
+    def idles(self, frame: Array, reward: float, limit: int) -> bool:
+        """Takes in a step, and says whether nothing has been new for `limit` of them."""
+        if reward:
+            self.seen.clear()
+        key = hash(frame.tobytes())
+        self.idle_steps = self.idle_steps + 1 if key in self.seen else 0
+        self.seen.add(key)
+        return self.idle_steps >= limit
 
 
 class Evaluator:
@@ -124,8 +136,11 @@ class Evaluator:
                 _, terminated, truncated = player.step(action)
                 episode.score += player.score
                 episode.steps += 1
-                if terminated or truncated or episode.steps == config.max_episode_steps:
+                limit = config.max_idle_steps
+                idle = limit and episode.idles(self._frames[slot], player.score, limit)
+                if terminated or truncated or idle or episode.steps == config.max_episode_steps:
                     playing.pop(slot).capped = not terminated
+                    episode.seen.clear()
                 yield None
 
     def _choose(self, first: Array, playing: dict[int, _Episode]) -> dict[int, int]:

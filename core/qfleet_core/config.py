@@ -28,6 +28,10 @@ _EXPLORATION_KEYS = {
     "ladder": "ladder_base ladder_exponent",
     "boltzmann": "temperature",
 }
+_TORSO_KEYS = {
+    "cnn": "convolutions position_bias residual_layers",
+    "impala": "impala_width spectral_norm",
+}
 
 
 class Config(Section):
@@ -156,9 +160,11 @@ class Config(Section):
         need(actors.device == "cuda", "actors.device=cuda", "actors", "gpu_fraction")
         for kind, names in _EXPLORATION_KEYS.items():
             need(self.exploration.kind == kind, f"exploration.kind={kind}", "exploration", names)
-        for kind, names in (("cnn", "convolutions"), ("impala", "impala_width spectral_norm")):
+        for kind, names in _TORSO_KEYS.items():
             need(network.kind == kind, f"network.kind={kind}", "network", names)
         need(network.has_torso, "network.kind=cnn or impala", "network", "pool_size")
+        pools = network.has_torso and network.pool_size
+        need(pools, "a network.pool_size", "network", "pool_channels")
         need(network.has_torso, "network.kind=cnn or impala", "learner", "precision")
         sees, words = network.kind != "mlp", "network.kind=cnn, impala or your own"
         need(sees, words, "network", "centre_images")
@@ -168,15 +174,19 @@ class Config(Section):
         need(graphs, "a GPU and a built-in network", "learner", "cuda_graph")
         need(network.hidden, "a layer in network.hidden", "network", "layer_norm")
         need(network.is_own, "your own network in network.kind", "network", "kwargs")
-        names = "hidden layer_norm dueling noisy quantiles"
+        names = "hidden layer_norm dueling noisy quantiles bins"
         need(not network.is_own, "network.kind=mlp, cnn or impala", "network", names)
+        need(not network.quantiles, "network.quantiles=null", "network", "bins")
+        histogram = network.bins and "network.bins" not in inert
+        need(not histogram, "network.bins=null", "learner", "loss")
         names = "warmup_transitions samples_per_insert prioritised shards"
         need(self.replay.enabled, "replay.enabled=true", "replay", names)
         names = "priority_exponent importance_exponent"
         need(self.prioritised, "replay.prioritised=true", "replay", names)
         names = "munchausen_temperature munchausen_scale"
         need(learner.munchausen, "learner.munchausen=true", "learner", names)
-        names = "target_period_updates target_mix double"
+        need(not learner.munchausen, "learner.munchausen=false", "learner", "action_gap")
+        names = "target_period_updates target_mix double publish_target"
         need(learner.target_network, "learner.target_network=true", "learner", names)
         need(learner.n_step > 1, "learner.n_step above 1", "learner", "cut_at_new_rewards")
         need(self.metrics.port is not None, "a metrics.port", "metrics", "host")

@@ -145,6 +145,12 @@ class NetworkConfig(Section):
     """Learn values on a scale that follows the rewards. Q-values stay in the rewards' units."""
     convolutions: tuple[tuple[Count, Count, Count], ...] = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
     """(channels, kernel, stride) of each layer. The default is the Nature network's."""
+    position_bias: bool = False
+    """The last of those learns a bias for each place, which tells later layers where they are."""
+    residual_layers: Annotated[Natural, Field(le=64)] = 0
+    """Padded 3×3 convolutions that follow, each of which adds its output to its input."""
+    pool_channels: Count | None = None
+    """Widen the last feature map to this many channels, by a 1×1 convolution, before pooling."""
     impala_width: Count = 2
     """Multiplies Impala's 16, 32 and 32 channels."""
     spectral_norm: bool = False
@@ -165,6 +171,8 @@ class NetworkConfig(Section):
     """Learned noise in the last dense layer and the output. Evaluation runs without it."""
     quantiles: Annotated[Count, Field(le=256)] | None = None
     """Learn the return's distribution (IQN) from this many quantiles."""
+    bins: Annotated[Count, Field(ge=21, le=1024)] | None = None
+    """Learn each value as a histogram of this many bins, by cross-entropy. They span ±100."""
 
     @property
     def is_own(self) -> bool:
@@ -214,7 +222,11 @@ class LearnerConfig(Section):
     batch_size: Annotated[Count, Field(le=65_536)] = 128
     """Samples in an update."""
     learning_rate: RateSchedule = RateSchedule.model_validate(1e-3)
-    """Adam's step size."""
+    """The optimiser's step size."""
+    optimiser: Literal["adam", "muon"] = "adam"
+    """`muon` takes orthogonal steps in the hidden layers' matrices, and Adam's in the rest."""
+    weight_decay: Fraction = 0.0
+    """Each update shrinks the weights by this times the learning rate."""
     adam_epsilon: Positive = 1e-8
     """Adam's ε."""
     max_gradient_norm: Positive | None = 10.0
@@ -229,12 +241,16 @@ class LearnerConfig(Section):
     """τ."""
     munchausen_scale: Fraction = 0.9
     """α."""
+    action_gap: Annotated[Fraction, Field(lt=1)] = 0.0
+    """Advantage learning: a target loses this share of its action's gap to the best one."""
     target_network: bool = True
     """If false, targets come from the online network."""
     target_period_updates: Count = 100
     """Updates between moves of the target network."""
     target_mix: Annotated[Positive, Field(le=1)] = 1.0
     """How far the target network moves toward the online one: 1 copies, less is a soft update."""
+    publish_target: bool = False
+    """Act with, evaluate and save the target network. Under soft updates it is an average."""
     publish_period_updates: Count = 16
     """Updates between weight broadcasts."""
     prefetch_batches: Annotated[Count, Field(le=256)] = 8
@@ -252,6 +268,8 @@ class EvalConfig(Section):
     """The least gap between evaluations. Long runs widen it to spend about 5% on them."""
     max_episode_steps: Count = 27_000
     """An episode is cut off here, and counted as capped."""
+    max_idle_steps: Count | None = None
+    """So is one that has had neither a reward nor a new observation for this many steps."""
     env_kwargs: Kwargs = {}
     """Replace those of `env.kwargs` in evaluation. The spaces must stay the same."""
 

@@ -34,10 +34,20 @@ def split(spec: Spec, stacks: Stacks) -> Sequence[Tensor]:
     ]
 
 
-def with_differences(stacks: Tensor) -> Tensor:
-    """The change from each frame to the next, then the newest frame. [B, stack, ...], likewise"""
-    changes = (stacks[:, 1:] - stacks[:, :-1]).mul_(_DIFFERENCE_GAIN)
-    return torch.cat([changes, stacks[:, -1:]], 1)
+def with_differences(images: Tensor, stack: int) -> Tensor:
+    """The change from each frame to the next, then the newest frame.
+
+    [B, stack × channels, H, W], likewise. With channels last, a pixel's next frame lies a few
+    places further on in memory, so two passes over whole rows do it all.
+    """
+    _, depth, height, width = images.shape
+    channels, flat = depth // stack, images.permute(0, 2, 3, 1).flatten(1)
+    older = torch.arange(depth, device=images.device) < depth - channels
+    own = torch.where(older, -_DIFFERENCE_GAIN, 1).to(flat.dtype).repeat(height * width)
+    following = (older * _DIFFERENCE_GAIN).to(flat.dtype).repeat(height * width)
+    mixed = flat * own
+    mixed[:, :-channels].addcmul_(flat[:, channels:], following[:-channels])
+    return mixed.view(-1, height, width, depth).permute(0, 3, 1, 2)
 
 
 class Reader(nn.Module):
@@ -77,17 +87,21 @@ class Reader(nn.Module):
             return (x == self.values).flatten(1).float()
         if self.standardiser:
             x = self._standardised(x, self.standardiser)
-        elif self.centred:
-            x = x.to(self.dtype) - self.mean.to(self.dtype)
-        if self.image:
-            x = x.movedim(-1, -3) if leaf.channels_last else x
-            x = with_differences(x.to(self.dtype)) if self._differences else x
-            x = channels_last(x.reshape(-1, *self.image))  # cheapest while the pixels are bytes
-        else:
-            x = x.flatten(1)
-        if self.standardiser or leaf.scale == 1:
-            return x.to(self.dtype)
-        return x.to(self.dtype, copy=True).mul_(leaf.scale)
+        stack, x = x.shape[1], self._arranged(x)  # cheapest while the pixels are bytes
+        scale = 1 if self.standardiser else leaf.scale
+        centre = self.centred and not self.standardiser
+        x = x.to(self.dtype, copy=centre or scale != 1)
+        if centre:
+            x -= self._arranged(self.mean.to(self.dtype).expand(1, stack, *leaf.shape))
+        if self.image and self._differences:
+            x = with_differences(x, stack)
+        return x if scale == 1 else x.mul_(scale)
+
+    def _arranged(self, x: Tensor) -> Tensor:
+        if not self.image:
+            return x.flatten(1)
+        x = x.movedim(-1, -3) if self._leaf.channels_last else x
+        return channels_last(x.reshape(-1, *self.image))
 
     def _standardised(self, x: Tensor, standardiser: Standardiser) -> Tensor:
         # bfloat16 holds a byte exactly, but would round away what a float varies by.

@@ -36,9 +36,9 @@ def cosine_features(fractions: Tensor, count: int) -> Tensor:
     return torch.cos(fractions.unsqueeze(-1) * frequencies)
 
 
-def dueling(value: Tensor, advantages: Tensor) -> Tensor:
-    """Q = V + A − mean A (Wang et al., Dueling Networks). [..., 1], [..., A] -> [..., A]"""
-    return advantages + (value - advantages.mean(-1, keepdim=True))
+def dueling(value: Tensor, advantages: Tensor, axis: int = -1) -> Tensor:
+    """Q = V + A − mean A (Wang et al., Dueling Networks). `axis` has 1 value and A advantages."""
+    return advantages + (value - advantages.mean(axis, keepdim=True))
 
 
 class Conv(nn.Conv2d):
@@ -79,6 +79,32 @@ class Dense(nn.Linear):
         if self.norm is not None:
             y = self.norm(y)
         return y.relu_() if self.hidden else y
+
+
+class PositionBias(nn.Module):
+    """Adds a learned number to each of a feature map's `size` elements."""
+
+    _GAIN = 4
+    """Each place is seldom the one that matters, so it learns faster than a shared bias."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.bias = nn.Parameter(torch.zeros(size))
+
+    def forward(self, x: Tensor) -> Tensor:
+        _, channels, height, width = x.shape
+        bias = (self._GAIN * self.bias).to(x.dtype).view(1, height, width, channels)
+        return x + bias.permute(0, 3, 1, 2)
+
+
+class ResidualConv(Conv):
+    """x + ReLU(a padded 3×3 convolution of x)"""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, channels, 3, padding=1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x).relu_()
 
 
 class Residual(nn.Module):

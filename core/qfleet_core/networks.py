@@ -7,8 +7,18 @@ from torch import Tensor, nn
 
 from qfleet_core.config_sections import NetworkConfig
 from qfleet_core.errors import BadInputError
+from qfleet_core.histogram import Histogram
 from qfleet_core.inputs import Readers, Stacks
-from qfleet_core.layers import Conv, Dense, Noise, Residual, cosine_features, dueling
+from qfleet_core.layers import (
+    Conv,
+    Dense,
+    Noise,
+    PositionBias,
+    Residual,
+    ResidualConv,
+    cosine_features,
+    dueling,
+)
 from qfleet_core.own_network import OwnNetwork
 from qfleet_core.records import Weights
 from qfleet_core.spec import Array, Spec
@@ -17,12 +27,15 @@ from qfleet_core.units import ValueScale
 COSINES = 64
 
 
-def _torso(config: NetworkConfig, channels: int) -> nn.Sequential:
-    layers: list[nn.Module] = []
+def _torso(config: NetworkConfig, image: tuple[int, int, int]) -> nn.Sequential:
+    layers, channels = list[nn.Module](), image[0]
     if config.kind == "cnn":
         for width, kernel, stride in config.convolutions:
             layers += [Conv(channels, width, kernel, stride), nn.ReLU(inplace=True)]
             channels = width
+        if config.position_bias:
+            layers.insert(-1, PositionBias(nn.Sequential(*layers)(torch.zeros(image)).numel()))
+        layers += [ResidualConv(channels) for _ in range(config.residual_layers)]
     else:
         for base in (16, 32, 32):
             width = base * config.impala_width
@@ -30,6 +43,8 @@ def _torso(config: NetworkConfig, channels: int) -> nn.Sequential:
             layers += [Residual(width, config.spectral_norm) for _ in range(2)]
             channels = width
         layers.append(nn.ReLU())
+    if config.pool_channels:
+        layers += [Conv(channels, config.pool_channels, 1), nn.ReLU(inplace=True)]
     if config.pool_size:
         layers.append(nn.AdaptiveMaxPool2d(config.pool_size))
     return nn.Sequential(*layers)
@@ -45,7 +60,7 @@ class QNetwork(nn.Module):
         self.readers = Readers(spec, images, config)
         self.torsos, width = list[nn.Module](), 0
         for index, reader in enumerate(self.readers.each):
-            torso = _torso(config, reader.image[0]) if reader.image else nn.Sequential()
+            torso = _torso(config, reader.image) if reader.image else nn.Sequential()
             self.torsos.append(torso)
             self.add_module(f"torso{index or ''}", torso)
             with torch.no_grad():
@@ -64,11 +79,14 @@ class QNetwork(nn.Module):
                 Dense(width, size, hidden=True, norm=config.layer_norm, noisy=config.noisy)
                 for size in sizes[1:]
             ]
-            output = Dense(sizes[-1], outputs, hidden=False, noisy=config.noisy)
+            output = Dense(
+                sizes[-1], outputs * (config.bins or 1), hidden=False, noisy=config.noisy
+            )
             return nn.ModuleList([*layers, output])
 
         self.actions = stream(spec.actions)
         self.value = stream(1) if config.dueling else None
+        self.histogram = Histogram(config.bins) if config.bins else None
         self.value_scale = ValueScale() if config.scale_values else None
         for each in self.torsos:
             each.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -92,6 +110,15 @@ class QNetwork(nn.Module):
         embedded = self.fraction_embedding(cosine_features(fractions, COSINES))
         return self._head(features.unsqueeze(1) * embedded.to(features.dtype), noise)
 
+    def logits(self, stacks: Stacks, noise: Noise = None) -> Tensor:
+        """Of a network with a histogram. -> [B, actions, bins]"""
+        return self._outputs(self._features(stacks), noise)
+
+    def values(self, outputs: Tensor) -> Tensor:
+        """Q-values, from the last layer's outputs or logits."""
+        q = outputs if self.histogram is None else self.histogram.mean(outputs)
+        return q if self.value_scale is None else self.value_scale.forward(q)
+
     def act_in(self, dtype: torch.dtype) -> None:
         """For a network that never trains: its largest matrices are rounded once, as they load."""
         self.readers.compute_in(dtype)
@@ -112,15 +139,21 @@ class QNetwork(nn.Module):
         return x
 
     def _head(self, features: Tensor, noise: Noise) -> Tensor:
+        return self.values(self._outputs(features, noise))
+
+    def _outputs(self, features: Tensor, noise: Noise) -> Tensor:
+        bins = self.histogram
+
         def run(stream: nn.ModuleList) -> Tensor:
             x = features
             for layer in stream:
                 x = layer(x, noise)
-            return x
+            return x if bins is None else x.unflatten(1, (-1, len(bins.places)))
 
-        actions = run(self.actions)
-        q = actions if self.value is None else dueling(run(self.value), actions)
-        return q if self.value_scale is None else self.value_scale.forward(q)
+        outputs = run(self.actions)
+        if self.value is not None:
+            outputs = dueling(run(self.value), outputs, -1 if bins is None else 1)
+        return outputs if bins is None else outputs + bins.prior
 
 
 Network = QNetwork | OwnNetwork

@@ -25,7 +25,7 @@ class OwnNetwork(nn.Module):
     For a Dict or Tuple, the shape and the input are dicts, with an entry for each leaf.
     """
 
-    quantiles = None
+    quantiles = histogram = None
 
     def __init__(self, config: NetworkConfig, spec: Spec) -> None:
         super().__init__()

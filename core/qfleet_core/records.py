@@ -149,6 +149,7 @@ class LearnerReport:
     q_mean: float | None = None
     td_error: float | None = None
     gradient_norm: float | None = None
+    gradient_below_epsilon: float | None = None
     gpu_busy: float | None = None
     gpu_used_bytes: float | None = None
     gpu_total_bytes: float | None = None
@@ -187,7 +188,7 @@ class Evaluation:
     weights_version: int
     scores: list[float]
     capped: int
-    """Episodes cut off by `eval.max_episode_steps` or by the environment's own limit."""
+    """Episodes cut off by one of `eval`'s limits or by the environment's own."""
     steps: int
     busy_seconds: float
 

@@ -1,4 +1,4 @@
-"""Deep Q-learning's objective, with its double, Munchausen and quantile forms."""
+"""Deep Q-learning's objective, with its double, gap-widening, quantile and histogram forms."""
 
 import torch
 from torch import Generator, Tensor
@@ -22,13 +22,23 @@ class DQN:
         with torch.no_grad():
             wanted = self._targets(online, target, batch, noise)
         fractions = _fractions(online, batch, noise)
-        returns = online.returns(batch.observations, fractions, noise)
+        if online.histogram:
+            logits = online.logits(batch.observations, noise)
+            returns = online.values(logits.detach()).unsqueeze(1)
+        else:
+            returns = online.returns(batch.observations, fractions, noise)
         predicted = targets.pick(returns, batch.actions)
         q = predicted.detach().mean(1)
+        if share := self._config.action_gap:
+            choices = _allowed(online, returns.detach().mean(1), batch.observations)
+            wanted = targets.widen_gap(wanted, choices, q, share)
         errors = (wanted.mean(1) - q).abs_()
         if values := online.value_scale:
             predicted, wanted = predicted / values.scale, wanted / values.scale
-        if fractions is None:
+        if online.histogram:
+            taken = targets.pick(logits.transpose(1, 2), batch.actions)
+            each = losses.histogram_loss(taken, online.histogram.around(wanted.squeeze(1)))
+        elif fractions is None:
             each = losses.td_loss(predicted, wanted, self._config.loss).squeeze(1)
         else:
             each = losses.quantile_loss(predicted, fractions, wanted, self._config.loss)

@@ -28,6 +28,8 @@ from qfleet_learner.update import UpdateStep
 
 Result = Weights | Priorities | None
 
+_INSPECT_EVERY_UPDATES = 500
+
 
 def choose_device(setting: str, granted_gpu: bool = False) -> torch.device:
     """The CPU, if that was asked for or there is no card. `granted_gpu` is a scheduler's word."""
@@ -65,7 +67,7 @@ class Learner:
         self._witness = blank_stacks(spec, 1).to(device)
         self._sums, self._summed = dict[str, float](), 0
         self._busy_seconds, self._gpu = 0.0, GpuMeter(device)
-        self._knows_rewards = False
+        self._knows_rewards, self._inspected_updates = False, 0
         self.method: str | None = None
         """How updates are computed, once `prepare` has settled that."""
 
@@ -105,12 +107,13 @@ class Learner:
         return map(send, self.train(draw))
 
     def weights(self) -> Weights:
-        """The online network as it is now."""
-        weights = get_weights(self.step.online, self.step.updates)
+        """The network that actors follow, as it is now."""
+        network = self.step.target if self._config.learner.publish_target else self.step.online
+        weights, training = get_weights(network, self.step.updates), network.training
         # Finite weights can still be large enough to overflow in use.
         with torch.no_grad():
-            usable = self.step.online.eval()(self._witness).isfinite().all()
-        self.step.online.train()
+            usable = network.eval()(self._witness).isfinite().all()
+        network.train(training)
         if not (usable and np.isfinite(weights.flat).all()):
             raise DivergedError(f"the network is not finite after update {weights.version}")
         return weights
@@ -162,6 +165,10 @@ class Learner:
 
     def report(self) -> LearnerReport:
         updates, means = self.step.updates, self.metrics()
+        below_epsilon = None
+        if updates >= self._inspected_updates + _INSPECT_EVERY_UPDATES:
+            below_epsilon = self.step.optimiser.share_below_epsilon()
+            self._inspected_updates = updates
         report = LearnerReport(
             updates,
             updates * self._config.learner.batch_size,
@@ -169,7 +176,8 @@ class Learner:
             self.method,
             self.feed.used_bytes,
             self._busy_seconds,
-            *map(means.get, ("loss", "q_mean", "td_error", "gradient_norm")),
+            **{name: means.get(name) for name in ("loss", "q_mean", "td_error", "gradient_norm")},
+            gradient_below_epsilon=below_epsilon,
             **self._gpu.read(),
         )
         self._sums, self._summed, self._busy_seconds = {}, 0, 0.0

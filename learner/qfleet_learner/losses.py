@@ -30,6 +30,11 @@ def quantile_loss(
     return (asymmetry * td_loss(predicted, targets, penalty)).mean(2).sum(1)
 
 
+def histogram_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    """Cross-entropy with the target's probabilities. [B, bins], [B, bins] -> [B]"""
+    return functional.cross_entropy(logits, targets, reduction="none")
+
+
 def importance_weights(probabilities: Array, exponent: float) -> Array:
     """(N p)^−β over its largest value in the batch (Schaul et al.). [..., B] -> [..., B]"""
     weights: Array = (probabilities.min(-1, keepdims=True) / probabilities) ** exponent

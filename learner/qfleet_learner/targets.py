@@ -31,6 +31,14 @@ def munchausen_bonus(q: Tensor, actions: Tensor, temperature: float, scale: floa
     return scale * (temperature * log_policy).clamp(-1, 0)
 
 
+def widen_gap(targets: Tensor, q: Tensor, taken_q: Tensor, share: float) -> Tensor:
+    """y − α (max Q − Q(action)) (Bellemare et al., Increasing the Action Gap).
+
+    [B, N], [B, A], [B] -> [B, N]
+    """
+    return targets - share * (q.amax(1) - taken_q).unsqueeze(1)
+
+
 def bootstrap(rewards: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor:
     """Bellman's backup. [B], [B], [B, N] -> [B, N]"""
     return torch.addcmul(rewards.unsqueeze(1), discounts.unsqueeze(1), next_values)

@@ -9,8 +9,9 @@ import torch
 from qfleet_core.config import Config
 from qfleet_core.networks import Network
 from qfleet_learner.feed import Batch, mapped
+from qfleet_learner.muon import hidden_matrices
 from qfleet_learner.objective import Objective, Outcome, joined
-from qfleet_learner.optimiser import FlatAdam, flatten
+from qfleet_learner.optimiser import FlatOptimiser, flatten
 
 _LEAST_HALF = 64
 """Halves with fewer samples spend too much of their time on the weights, which each must read."""
@@ -30,10 +31,10 @@ class UpdateStep:
         # soft update, the averaged singular vectors do not belong to the averaged weights.
         self.target = copy.deepcopy(network).requires_grad_(False)
         self.target.train(not self._own)  # a user's dropout and BatchNorm stay out of targets
-        self.online_flat, self.target_flat = flatten(self.online), flatten(self.target)
-        self.optimiser = FlatAdam(
-            self.online, self.online_flat, learner.adam_epsilon, learner.max_gradient_norm
-        )
+        matrices = hidden_matrices(network) if learner.optimiser == "muon" else []
+        self.online_flat = flatten(self.online, matrices)
+        self.target_flat = flatten(self.target, matrices)
+        self.optimiser = FlatOptimiser(learner, self.online, self.online_flat, matrices)
         self.updates = 0
         # Noise and spectral norm change state on the way, so the halves' order would matter.
         kind = config.network
@@ -47,6 +48,7 @@ class UpdateStep:
     def compute_in(self, dtype: torch.dtype) -> None:
         for network in (self.online, self.target):
             network.readers.compute_in(dtype)
+        self.optimiser.dtype = dtype
 
     def use_threads(self, count: int) -> None:
         """Sets torch's threads. Two do better with half the batch each than sharing every kernel,

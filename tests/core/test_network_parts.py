@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from qfleet_core import chunks, kernels
 from qfleet_core.config_sections import NetworkConfig
 from qfleet_core.inputs import Readers
-from qfleet_core.layers import Dense, Residual, cosine_features, dueling, noise_term
+from qfleet_core.layers import Dense, Residual, ResidualConv, cosine_features, dueling, noise_term
 from qfleet_core.networks import QNetwork, get_weights
 from qfleet_core.spec import Spec
 
@@ -166,3 +166,23 @@ def test_a_large_product_and_its_gradients_are_exact(rows):
     assert torch.equal(found, wanted)
     gradients = [torch.autograd.grad(y, inputs, pull) for y in (found, wanted)]
     assert_close(*gradients, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("frame", [(5, 6), (5, 6, 3)])
+def test_differences_are_by_pixel_and_colour_and_only_the_newest_frame_is_centred(frame, dtype):
+    spec = Spec(frame, "uint8", stack=3, actions=2, scale=1 / 256, channels_last=len(frame) == 3)
+    options = NetworkConfig(centre_images=True, frame_differences=True, **UNSCALED)
+    readers, stacks = Readers(spec, spec.leaves, options), torch.randint(256, (2, 3, *frame))
+    readers.compute_in(dtype)
+    readers.centre_on(stacks[:1].byte())
+    plain = torch.cat([8 * stacks.diff(dim=1), stacks[:, 2:] - stacks[:1, 2:]], 1) / 256
+    plain = plain.movedim(-1, 2).flatten(1, 2) if len(frame) == 3 else plain
+    assert torch.equal(readers.read(stacks.byte())[0].float(), plain)
+
+
+def test_a_residual_layer_adds_what_its_convolution_finds():
+    layer = ResidualConv(1).requires_grad_(False)
+    layer.weight.fill_(1)
+    layer.bias.zero_()
+    assert layer(tensor([[[[1.0, 2, -9]]]])).tolist() == [[[[4, 2, -9]]]]

@@ -21,9 +21,14 @@ CNN = {"kind": "cnn", "convolutions": [[8, 4, 2], [8, 3, 1]], "hidden": [16]}
 IMPALA = {"kind": "impala", "impala_width": 1, "spectral_norm": True, "hidden": [16]}
 MOTION = {"centre_images": True, "frame_differences": True}
 UNSCALED = {"standardise_observations": False, "scale_values": False}
+POOLED = {"position_bias": True, "residual_layers": 1, "pool_channels": 16, "pool_size": 1}
 RECIPES = {
     "dqn": (CNN, {"double": False}),
     "pong": (CNN | MOTION | {"dueling": True, "layer_norm": True} | UNSCALED, {}),
+    "atari": (
+        CNN | MOTION | POOLED | {"dueling": True, "layer_norm": True, "bins": 21} | UNSCALED,
+        {"optimiser": "muon", "weight_decay": 0.1, "action_gap": 0.7, "double": False},
+    ),
     "btr": (IMPALA | {"noisy": True, "quantiles": 4, "dueling": True}, {"munchausen": True}),
 }
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")

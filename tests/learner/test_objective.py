@@ -45,6 +45,7 @@ def two_samples(weights=None):
         ({"double": False}, 7, [6.5, 0.125]),  # 1 + 0.5 × 14 − 1
         ({"double": True}, 3, [2.5, 0.125]),  # online prefers action 1, worth 6 to the target
         ({"double": True, "loss": "squared"}, 3, [4.5, 0.125]),
+        ({"double": False, "action_gap": 0.25}, 6.75, [6.25, 0.125]),  # less 0.25 × (2 − 1)
         ({"target_network": False}, 2, [1.5, 0.125]),  # 1 + 0.5 × 4 − 1
     ],
 )

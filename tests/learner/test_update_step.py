@@ -9,11 +9,12 @@ from torch import nn
 from torch.testing import assert_close
 
 from qfleet_core.config import Config
+from qfleet_core.config_sections import LearnerConfig
 from qfleet_core.networks import QNetwork, get_weights, set_weights
 from qfleet_core.spec import Spec
 from qfleet_learner.dqn import DQN
 from qfleet_learner.feed import Batch
-from qfleet_learner.optimiser import FlatAdam, flatten
+from qfleet_learner.optimiser import FlatOptimiser, flatten
 from qfleet_learner.update import UpdateStep
 
 SPEC = Spec((9, 8), "uint8", stack=2, actions=3, scale=1 / 255)
@@ -47,12 +48,13 @@ def random_batch(weighted=False):
     return Batch(now, actions, rewards, torch.tensor([0.9, 0, 0.81, 0.9]), then, weights)
 
 
-@pytest.mark.parametrize("max_norm", [None, 0.05, 1000])
-def test_flat_adam_matches_torchs_adam_and_clipping_on_channels_last_convolutions(max_norm):
+@pytest.mark.parametrize(("max_norm", "decay"), [(None, 0), (0.05, 0), (1000, 0.5)])
+def test_flat_adam_matches_torchs_and_its_clipping_on_channels_last_convolutions(max_norm, decay):
     ours = QNetwork(update_step(CNN)[0].network, SPEC)
     plain = copy.deepcopy(ours).to(memory_format=torch.contiguous_format)
-    optimiser = FlatAdam(ours, flatten(ours), 1e-3, max_norm)
-    reference = torch.optim.Adam(plain.parameters(), eps=1e-3)
+    config = LearnerConfig(adam_epsilon=1e-3, max_gradient_norm=max_norm, weight_decay=decay)
+    optimiser = FlatOptimiser(config, ours, flatten(ours))
+    reference = torch.optim.AdamW(plain.parameters(), eps=1e-3, weight_decay=decay)
     assert not ours.torso[0].weight.is_contiguous()
     for number in range(1, 8):
         stacks, rate = random_batch().observations, 0.03 / number

@@ -115,8 +115,13 @@ def test_a_small_grid_of_codes_is_not_taken_for_a_picture(most, kind):
     assert load_config(f"{__name__}:Tiles", {"env.kwargs.most": most}).network.kind == kind
 
 
-def test_an_atari_id_gets_apex():
-    assert load_config("ALE/Breakout-v5") == load_config("apex", ["env.id=ALE/Breakout-v5"])
+def test_an_atari_id_gets_the_atari_preset():
+    assert load_config("ALE/Pong-v5") == load_config("atari", ["env.id=ALE/Pong-v5"])
+
+
+def test_a_game_that_the_user_preprocesses_keeps_its_own_picture():
+    config = load_config("ALE/Pong-v5", ["env.kwargs.obs_type=grayscale"])
+    assert (config.env.kwargs, config.learner.optimiser) == ({"obs_type": "grayscale"}, "muon")
 
 
 @pytest.mark.parametrize("side", [5, 16, 17, 35, 36, 84])

@@ -95,6 +95,14 @@ FLIPS = {
     "exploration.temperature": (falling(100, 1), "weights", BOLTZMANN),
     "network.kind": ("impala", "weights", {"stop.env_steps": 24}),
     "network.convolutions": ([[2, 3, 2]], "weights", CNN),
+    "network.position_bias": (True, "weights", CNN),
+    "network.residual_layers": (1, "weights", CNN),
+    "network.pool_channels": (3, "weights", CNN | {"network.pool_size": 1}),
+    "network.bins": (31, "weights", {"network.bins": 21}),
+    "learner.optimiser": ("muon", "weights", {}),
+    "learner.weight_decay": (0.5, "weights", {}),
+    "learner.action_gap": (0.5, "weights", {}),
+    "learner.publish_target": (True, "weights", {"learner.target_mix": 0.5}),
     "network.impala_width": (2, "weights", IMPALA),
     "network.spectral_norm": (True, "weights", IMPALA),
     "network.pool_size": (2, "weights", CNN),
@@ -182,6 +190,7 @@ def test_every_key_of_the_algorithm_has_a_case():
     sections = ("env", "exploration", "network", "replay", "learner", "eval")
     keys = {key for key in known_keys() if key.count(".") == 1 and key.split(".")[0] in sections}
     tested_elsewhere = {"replay.memory_gb", "replay.shards", "learner.cuda_graph"}
+    tested_elsewhere |= {"eval.max_idle_steps"}
     tested_elsewhere |= {"env.omit", "env.own_process"}
     assert keys - tested_elsewhere == FLIPS.keys() - {"seed"}
 
@@ -215,6 +224,12 @@ def test_the_cache_and_evaluation_do_not_change_what_is_learned(change):
         ("network.frame_differences", CNN),
         ("exploration.temperature", {}),
         ("network.kwargs", {}),
+        ("network.residual_layers", {}),
+        ("network.pool_channels", CNN),
+        ("network.bins", {"network.quantiles": 2}),
+        ("learner.loss", {"network.bins": 21}),
+        ("learner.action_gap", MUNCHAUSEN),
+        ("learner.publish_target", {"learner.target_network": False}),
         ("network.dueling", {"network.kind": "mine:Network"}),
         ("exploration.epsilon", LADDER),
         ("network.layer_norm", {"network.hidden": []}),

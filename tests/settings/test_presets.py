@@ -36,7 +36,7 @@ EXTRAS = {
     "pixels": {"env.id": "ALE/Pong-v5", "env.frame_stack": 4},
     "vector": {"env.id": "CartPole-v1"},
 }
-LARGE = {"apex", "btr", "dqn", "pixels"}
+LARGE = {"apex", "atari", "btr", "dqn", "pixels"}
 OPTIONAL_MODULES = {"minatar": "minatar", "lunarlander": "Box2D"}
 
 
@@ -56,6 +56,17 @@ def test_every_preset_takes_updates_on_its_environment(name):
     assert (status.state, status.env_steps, status.updates) == ("finished", 48, 4)
     assert math.isfinite(status.loss)
     assert status.gradient_norm > 0
+
+
+@pytest.mark.slow
+def test_the_atari_preset_resumes_and_exports():
+    qfleet.train("atari", BRIEF, out="run", serial=True, progress=False)
+    longer = BRIEF | {"stop.env_steps": 64}
+    status = qfleet.train("atari", longer, out="run", serial=True, progress=False)
+    assert (status.restored_updates, status.updates) == (4, 8)
+    assert qfleet.export("run", "policy.onnx").largest_difference < 1e-4
+    with pytest.raises(qfleet.BadInputError, match=r"learner\.optimiser=adam"):
+        qfleet.train("atari", longer | {"learner.optimiser": "adam"}, out="run", serial=True)
 
 
 @pytest.mark.parametrize("name", presets.names())

@@ -49,7 +49,7 @@ class Scores(BaseModel, frozen=True):
     std: float | None
     scores: list[float]
     capped: int
-    """Episodes cut off by the protocol's `max_episode_steps` or by the environment's own limit."""
+    """Episodes cut off by one of the protocol's limits or by the environment's own."""
     human_normalised: HumanNormalised | None
     """For whole games of the 57 standard Atari games."""
     not_normalised: str | None = None
@@ -161,6 +161,7 @@ def _protocol(info: PolicyInfo, seed: int) -> dict[str, Any]:
         "seed": seed,
         "epsilon": info.eval.epsilon,
         "max_episode_steps": info.eval.max_episode_steps,
+        "max_idle_steps": info.eval.max_idle_steps,
         "rewards": "wrapped" if info.env.wrappers and info.env.scores == "wrapped" else "unclipped",
         "episode": "one life" if atari_scores.ends_at_a_lost_life(info.env) else "whole game",
     }

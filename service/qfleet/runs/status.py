@@ -17,6 +17,7 @@ FULL = 0.85
 """A role this busy has nothing to spare, since some of its time goes on messages."""
 _SATURATED = 0.5
 _IDLE = 0.1
+_MOSTLY = 0.5
 _MOST_GROWTH = 4
 _LOST_AFTER_SECONDS = 60
 
@@ -101,6 +102,8 @@ class Status(BaseModel, frozen=True, use_attribute_docstrings=True):
     """The mean absolute TD error of recent updates."""
     gradient_norm: Annotated[float | None, Gauge(chart="learning/gradient_norm")] = None
     """The mean gradient norm of recent updates, before clipping."""
+    gradient_below_epsilon: Annotated[float | None, Gauge("gradient_below_epsilon_ratio")] = None
+    """The largest share of any layer's gradient that lies under a tenth of Adam's ε."""
     exploration: Annotated[float | None, Gauge(chart="learning/exploration")] = None
     """The mean ε over all environments, or the Boltzmann temperature."""
     weight_lag_updates: Annotated[int, Gauge()] = 0
@@ -175,7 +178,7 @@ class Status(BaseModel, frozen=True, use_attribute_docstrings=True):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def advice(self) -> str | None:
-        """What to change about the bottleneck, while the run trains."""
+        """What to change, usually about the bottleneck, while the run trains."""
         return advice(self)
 
     @property
@@ -237,6 +240,11 @@ def advised_actors(s: Status) -> int | None:
 def advice(s: Status) -> str | None:
     if s.state != "running" or s.recovering or s.waiting_for or s.bottleneck is None:
         return None
+    if (share := s.gradient_below_epsilon or 0) > _MOSTLY:
+        return (
+            f"{share:.0%} of a layer's gradient is far below Adam's ε, so the layer hardly learns: "
+            "lower learner.adam_epsilon"
+        )
     if s.trainer and {process.pid for process in s.processes} == {s.trainer.pid}:
         return "the roles take turns in one process: drop --serial to run them at once"
     idle = f"learner idle {1 - s.learner_busy:.0%}"

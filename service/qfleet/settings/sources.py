@@ -149,7 +149,10 @@ def _suited_to(config: Config) -> Tree:
     if not sides:
         tree = _preset("vector")
     else:
-        tree = _preset("apex" if atari.is_atari(registration) else "pixels")
+        is_atari = atari.is_atari(registration)
+        tree = _preset("atari" if is_atari else "pixels")
+        if is_atari and atari.is_raw(registration, env):
+            del tree["env"]["kwargs"]  # the picture's size is the user's business
         if (side := min(sides)) < _NATURE_MIN_SIDE:
             small = [[16, 3, 1]] if side <= 16 else [[16, 4, 2], [32, 3, 2]]
             tree = merge(tree, {"network.convolutions": small})

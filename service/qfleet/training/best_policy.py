@@ -1,5 +1,6 @@
 """When a run is evaluated, and which of its policies is the best."""
 
+import math
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
@@ -12,6 +13,10 @@ from qfleet_core.seeds import Stream
 
 _SHARE = 0.05
 """Of a long run's effort, evaluation gets about this much."""
+_SHARE_NEAR_GOAL = 0.25
+"""Once the next one may well end the run."""
+_NEAR = 0.6
+"""Of the way from the lowest training score to `stop.score`. Such scores lag, and explore."""
 
 
 class _Trial(NamedTuple):
@@ -35,6 +40,7 @@ class BestPolicy:
         self._compared_episodes = progress.compared_episodes if best else self._config.episodes
         self.count, self._last_score = progress.evaluations, progress.last_eval_score
         self._last_capped, self._effort = 0, 0.0
+        self._lowest_train_score = math.inf
         self._fresh_score: float | None = None
         self._trials: list[_Trial] = []
         """The first is under way."""
@@ -64,10 +70,12 @@ class BestPolicy:
             "compared_episodes": self._compared_episodes,
         }
 
-    def begin_if_due(self, env_steps: int) -> None:
+    def begin_if_due(self, env_steps: int, train_score: float | None) -> None:
+        """`train_score` is the mean of the last few training episodes."""
         fleet = self._fleet
+        share = _SHARE_NEAR_GOAL if self._nears_goal(train_score) else _SHARE
         due = env_steps >= self._next_env_steps and self._plan.evaluates_in_training
-        affordable = self._effort <= fleet.free_evaluation + _SHARE * fleet.effort
+        affordable = self._effort <= fleet.free_evaluation + share * fleet.effort
         if due and affordable and not self.busy and fleet.ready and (weights := fleet.weights()):
             self.begin(weights, env_steps)
 
@@ -102,6 +110,12 @@ class BestPolicy:
             if self.best_score is None or result.mean >= self.best_score:
                 self.best = scored
         return None if self.best is before else self.best
+
+    def _nears_goal(self, train_score: float | None) -> bool:
+        if train_score is None or (goal := self._plan.config.stop.score) is None:
+            return False
+        lowest = self._lowest_train_score = min(self._lowest_train_score, train_score)
+        return train_score >= min(goal, lowest + _NEAR * (goal - lowest))
 
     def _play(self) -> None:
         purpose, policy = self._trials[0]

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter, defaultdict, deque
+from itertools import islice
 from operator import sub
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from qfleet_core.config import Config
 from qfleet_core.records import ActorReport, Evaluation, GateReport, LearnerReport, ReplayReport
 
 _WINDOW_SECONDS = 10.0
+_NEWEST_EPISODES = 8
 
 
 class _Mark(NamedTuple):
@@ -51,6 +53,11 @@ class Counters:
     @property
     def env_steps(self) -> int:
         return int(self._fields["env_steps"])
+
+    @property
+    def newest_score(self) -> float | None:
+        """The mean of so few training episodes that it keeps up with the policy."""
+        return fmean(islice(reversed(self._scores), _NEWEST_EPISODES)) if self._scores else None
 
     @property
     def started(self) -> bool:

@@ -38,9 +38,11 @@ _FIXED = (
     "learner.gamma",
     "learner.n_step",
     "learner.batch_size",
+    "learner.optimiser",
     "eval.env_kwargs",
     "eval.epsilon",
     "eval.max_episode_steps",
+    "eval.max_idle_steps",
 )
 
 

@@ -71,7 +71,9 @@ class Supervisor:
                 self._around.publisher.say(f"Not scaling back to {self._scaled} actors. {refusal}")
                 self._scaled = None
             while not (ending := self._ending()):
-                self._best_policy.begin_if_due(self._counters.env_steps)
+                self._best_policy.begin_if_due(
+                    self._counters.env_steps, self._counters.newest_score
+                )
                 self._advance()
                 self._obey()
                 self._keep_up()

@@ -20,12 +20,12 @@ learner:
   n_step: 1
   batch_size: 32
   learning_rate: 1e-4
-  adam_epsilon: 1.5e-4
   target_period_updates: 2000
   publish_period_updates: 64
 eval:
   episodes: 10
   epsilon: 0.001
   every_env_steps: 250_000
+  max_idle_steps: 2000
 stop:
   env_steps: 10_000_000
