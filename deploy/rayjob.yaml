@@ -8,8 +8,8 @@ metadata:
   name: qfleet-pong
 spec:
   entrypoint: >-
-    qfleet train ALE/Pong-v5 actors.count=30 metrics.host=0.0.0.0 metrics.port=9464
-    --address=auto --out=s3://your-bucket/pong
+    qfleet train apex env.id=ALE/Pong-v5 actors.count=30 metrics.host=0.0.0.0
+    metrics.port=9464 --address=auto --out=s3://your-bucket/pong
   runtimeEnvYAML: |
     env_vars:
       RAY_JOB_STOP_WAIT_TIME_S: "120"

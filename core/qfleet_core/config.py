@@ -23,6 +23,7 @@ from qfleet_core.config_sections import (
 )
 from qfleet_core.config_values import Natural, Section
 
+_MOST_LAG_UPDATES = 1000
 _EXPLORATION_KEYS = {
     "epsilon": "epsilon",
     "ladder": "ladder_base ladder_exponent",
@@ -95,6 +96,19 @@ class Config(Section):
             )
         if self.shards > replay.capacity:
             raise ValueError(f"replay.shards={replay.shards} is above replay.capacity. Lower it.")
+        network, learner = self.network, self.learner
+        if network.bins and not (self.env.clip_rewards or network.scale_values):
+            raise ValueError(
+                f"network.bins={network.bins} holds values only up to ±100, and the rewards are "
+                "neither clipped nor scaled. Set network.scale_values=true or network.bins=null."
+            )
+        lag_updates = learner.target_period_updates / learner.target_mix
+        if learner.publish_target and lag_updates > _MOST_LAG_UPDATES:
+            raise ValueError(
+                f"learner.publish_target=true would have actors lag {lag_updates:,.0f} updates "
+                "(learner.target_period_updates / learner.target_mix), and the most is "
+                f"{_MOST_LAG_UPDATES:,}. Set it to false, or move the target faster."
+            )
         if self.network.kind == "cnn" and not self.network.convolutions:
             raise ValueError("network.convolutions is empty. Add a layer or set network.kind=mlp.")
         return self

@@ -150,6 +150,7 @@ class LearnerReport:
     td_error: float | None = None
     gradient_norm: float | None = None
     gradient_below_epsilon: float | None = None
+    targets_beyond_bins: float | None = None
     gpu_busy: float | None = None
     gpu_used_bytes: float | None = None
     gpu_total_bytes: float | None = None

@@ -3,6 +3,7 @@
 import torch
 from torch import Generator, Tensor
 
+from qfleet_core import histogram
 from qfleet_core.config import Config
 from qfleet_core.encoding import forbidden
 from qfleet_core.networks import Network
@@ -32,6 +33,12 @@ class DQN:
         if share := self._config.action_gap:
             choices = _allowed(online, returns.detach().mean(1), batch.observations)
             wanted = targets.widen_gap(wanted, choices, q, share)
+        metrics = {}
+        if online.histogram:
+            unit = online.value_scale.scale if online.value_scale else q.new_ones(())
+            limit = histogram.LIMIT * unit
+            metrics["targets_beyond_bins"] = (wanted.squeeze(1).abs() > limit).float()
+            wanted = wanted.clamp(-limit, limit)
         errors = (wanted.mean(1) - q).abs_()
         if values := online.value_scale:
             predicted, wanted = predicted / values.scale, wanted / values.scale
@@ -42,7 +49,7 @@ class DQN:
             each = losses.td_loss(predicted, wanted, self._config.loss).squeeze(1)
         else:
             each = losses.quantile_loss(predicted, fractions, wanted, self._config.loss)
-        return Outcome(each, errors, {"q_mean": q, "td_error": errors})
+        return Outcome(each, errors, {"q_mean": q, "td_error": errors} | metrics)
 
     def _targets(self, online: Network, target: Network, batch: Batch, noise: Generator) -> Tensor:
         config = self._config

@@ -29,6 +29,7 @@ from qfleet_learner.update import UpdateStep
 Result = Weights | Priorities | None
 
 _INSPECT_EVERY_UPDATES = 500
+_REPORTED = ("loss", "q_mean", "td_error", "gradient_norm", "targets_beyond_bins")
 
 
 def choose_device(setting: str, granted_gpu: bool = False) -> torch.device:
@@ -176,7 +177,7 @@ class Learner:
             self.method,
             self.feed.used_bytes,
             self._busy_seconds,
-            **{name: means.get(name) for name in ("loss", "q_mean", "td_error", "gradient_norm")},
+            **{name: means.get(name) for name in _REPORTED},
             gradient_below_epsilon=below_epsilon,
             **self._gpu.read(),
         )

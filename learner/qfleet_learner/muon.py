@@ -33,7 +33,8 @@ def hidden_matrices(network: nn.Module) -> list[str]:
     return [
         name
         for name, parameter in network.named_parameters()
-        if parameter.dim() > 1 and id(parameter) not in outputs and not name.endswith("_sigma")
+        if parameter.requires_grad and parameter.dim() > 1
+        if id(parameter) not in outputs and not name.endswith("_sigma")
     ]
 
 

@@ -49,8 +49,11 @@ class FlatOptimiser:
         self._config, named = config, dict(network.named_parameters())
         self._weights = flat[: sum(parameter.numel() for parameter in named.values())]
         self._gradient = torch.zeros_like(self._weights)
+        self._decay = torch.zeros_like(self._weights) if config.weight_decay else None
         for parameter in named.values():
             parameter.grad = part_for(parameter, self._gradient)
+            if self._decay is not None and parameter.requires_grad:
+                part_for(parameter, self._decay).fill_(config.weight_decay)
         self.mean = torch.zeros_like(self._weights)
         self.variance = torch.zeros_like(self._weights)
         self.steps = flat.new_zeros(())
@@ -73,8 +76,8 @@ class FlatOptimiser:
         config, norm = self._config, self._gradient.dot(self._gradient).sqrt_()
         longest = config.max_gradient_norm
         excess = (norm / longest).clamp_min_(1) if longest else None
-        if config.weight_decay:
-            self._weights.mul_(1 - self.learning_rate * config.weight_decay)
+        if self._decay is not None:
+            self._weights.addcmul_(self._weights * self._decay, self.learning_rate, value=-1)
         for weights, gradient, momentum in self._matrices:
             clipped = gradient if excess is None else gradient.div_(excess)
             muon.step(weights, clipped, momentum, self.learning_rate, self.dtype)

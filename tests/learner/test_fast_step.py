@@ -17,6 +17,7 @@ from qfleet_learner.trial import speed_up
 
 SPEC = Spec((12, 12), "uint8", stack=2, actions=3, scale=1 / 255)
 SIZE = 32
+ENV = {"id": "Any-v0", "clip_rewards": True}
 CNN = {"kind": "cnn", "convolutions": [[8, 4, 2], [8, 3, 1]], "hidden": [16]}
 IMPALA = {"kind": "impala", "impala_width": 1, "spectral_norm": True, "hidden": [16]}
 MOTION = {"centre_images": True, "frame_differences": True}
@@ -73,7 +74,7 @@ def learner_for(recipe, device="cpu", **settings):
     network, options = RECIPES[recipe]
     options = options | {"device": device, "batch_size": SIZE, "target_period_updates": 3}
     options |= {"adam_epsilon": 1e-3, **settings}
-    return Learner(Config(env={"id": "Any-v0"}, network=network, learner=options), SPEC)
+    return Learner(Config(env=ENV, network=network, learner=options), SPEC)
 
 
 def batches(count, device="cpu"):

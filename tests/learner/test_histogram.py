@@ -27,7 +27,7 @@ def test_a_value_beyond_the_limit_is_held_at_it():
 
 
 def learner_for(**options):
-    network = {"hidden": [16], "bins": 65, "dueling": True, "scale_values": False}
+    network = {"hidden": [16], "bins": 65, "dueling": True}
     options |= {"device": "cpu", "target_period_updates": 1, "target_mix": 0.2}
     return Learner(Config(env={"id": "Any-v0"}, network=network, learner=options), SPEC)
 
@@ -45,6 +45,13 @@ def test_the_best_value_is_exact_and_the_gap_grows_by_one_over_one_minus_alpha(g
     for number in range(400):
         step(batch, 0.03 * 0.99**number)
     assert_close(step.online(batch.observations)[0], torch.tensor(exact), atol=0.1, rtol=0)
+
+
+def test_a_target_beyond_the_limit_is_counted_and_its_priority_is_what_can_be_learned():
+    batch = both_actions()._replace(rewards=torch.tensor([1000.0, 1]))
+    outcome = learner_for().step(batch, 0)
+    assert outcome.metrics["targets_beyond_bins"].tolist() == [1, 0]
+    assert_close(outcome.priorities, torch.tensor([100.0, 1]), atol=0.5, rtol=0)
 
 
 @pytest.mark.parametrize(("publish_target", "share"), [(False, 1), (True, 0.2)])

@@ -62,6 +62,17 @@ def test_muon_moves_hidden_matrices_by_their_momentum_and_adam_moves_the_rest():
         assert_close(step.online.state_dict(), plain.state_dict())
 
 
+def test_weight_decay_leaves_frozen_parameters_alone():
+    config = Config(env={"id": "Any-v0"}, learner={"optimiser": "muon", "weight_decay": 0.5})
+    network = QNetwork(config.network, SPEC)
+    frozen, trained = network.shared[0].weight.requires_grad_(False), network.actions[0].weight
+    before = frozen.clone(), trained.clone()
+    optimiser = UpdateStep(config, network, torch.Generator(), DQN(config)).optimiser
+    optimiser.learning_rate.fill_(0.5)
+    optimiser.step()
+    assert_close((frozen, trained), (before[0], 0.75 * before[1]))
+
+
 @pytest.mark.parametrize(
     ("gradients", "share"),
     [([1e-6] * 4, 1), ([0, 0, 1e-30, 1e-3], 0), ([4e-6, 4e-6, 4e-6, 12e-6], 0.5), ([0] * 4, 0)],

@@ -75,6 +75,10 @@ SHARD = Process(role="replay", node="n", pid=TrainerId.own().pid)
         (running(0.3, 0.2, 0.9, processes=(SHARD, SHARD)), "replay.shards=4"),
         (running(0.97, 0.9, gradient_below_epsilon=0.4), "in balance"),
         (running(0.97, 0.9, gradient_below_epsilon=0.8), "80% of a layer's gradient is far below"),
+        (
+            running(0.97, 0.9, targets_beyond_bins=0.2),
+            "in balance. Also, 20% of targets",
+        ),
         (running(0.2, 0.3), "mostly waits"),
         (running(0.97, 0, updates=0), "warming up"),
         (running(0, 0, actors=0, missing="CPUs"), "waiting for 8 actors, so add machines"),

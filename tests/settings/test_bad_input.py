@@ -92,6 +92,8 @@ def refusal(config, *overrides):
         ("worlds:Drift-v0 network.convolutions=[[8,7,1]]", "do not fit images of shape (6, 6)"),
         ("worlds:Drift-v0 network.convolutions=[[8,3]]", "should be [channels, kernel, stride]"),
         ("worlds:Drift-v0 env.kwargs.side=0", "has empty observations"),
+        ("atari env.clip_rewards=false", "Set network.scale_values=true or network.bins=null"),
+        ("atari learner.target_period_updates=2000", "would have actors lag 66,667 updates"),
         ("apex env.kwargs.stack_num=2", "Use env.frame_stack"),
         ("apex env.kwargs.repeat_action_probability=25", "should be a number from 0 to 1"),
     ],

@@ -59,12 +59,15 @@ def test_every_preset_takes_updates_on_its_environment(name):
 
 
 @pytest.mark.slow
-def test_the_atari_preset_resumes_and_exports():
+def test_the_atari_preset_resumes_lends_and_exports():
     qfleet.train("atari", BRIEF, out="run", serial=True, progress=False)
     longer = BRIEF | {"stop.env_steps": 64}
     status = qfleet.train("atari", longer, out="run", serial=True, progress=False)
     assert (status.restored_updates, status.updates) == (4, 8)
     assert qfleet.export("run", "policy.onnx").largest_difference < 1e-4
+    borrower = BRIEF | {"env.id": "ALE/Breakout-v5"}
+    qfleet.train("dqn", borrower, out="next", from_run="run", serial=True, progress=False)
+    assert qfleet.load_policy("next").info.spec.frame_shape == (64, 64)
     with pytest.raises(qfleet.BadInputError, match=r"learner\.optimiser=adam"):
         qfleet.train("atari", longer | {"learner.optimiser": "adam"}, out="run", serial=True)
 

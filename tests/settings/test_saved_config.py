@@ -34,6 +34,7 @@ SWITCHES = {
     "metrics.port": [None, 0],
 }
 TUNED = {
+    "env": {"clip_rewards": True},
     "actors": {"min_count": 2, "max_count": 3, "gpu_fraction": 0.25},
     "exploration": {"epsilon": 0.5, "ladder_base": 0.5, "ladder_exponent": 1, "temperature": 2},
     "network": {

@@ -48,7 +48,7 @@ def _lines(result: "Scores") -> Iterator[str]:
         yield f"Human     none, because {result.not_normalised}"
     yield (
         f"Episodes  {len(scores):,}, scoring {min(scores):g} to {max(scores):g}; "
-        f"{result.capped:,} capped by a time limit"
+        f"{result.capped:,} capped for length or idling"
     )
     yield f"Policy    {result.policy}, from update {result.updates:,}"
     yield f"Protocol  {', '.join(f'{key}={value}' for key, value in result.protocol.items())}"

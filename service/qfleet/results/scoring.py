@@ -142,12 +142,15 @@ def _human_normalised(info: PolicyInfo, result: Evaluation) -> HumanNormalised |
     if (reference := atari_scores.reference(info.eval_env, steps, capped=capped)) is None:
         return None
     normalised = list(map(reference.normalise, result.scores))
+    caveats = [reference.caveat] if reference.caveat else []
+    if capped and info.eval.max_idle_steps:
+        caveats.append("The reference plays on where eval.max_idle_steps cuts a game off.")
     return HumanNormalised(
         mean=sum(normalised) / len(normalised),
         interval=mean_interval(normalised),
         random_score=reference.random,
         human_score=reference.human,
-        caveat=reference.caveat,
+        caveat=" ".join(caveats) or None,
     )
 
 

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -17,7 +18,7 @@ FULL = 0.85
 """A role this busy has nothing to spare, since some of its time goes on messages."""
 _SATURATED = 0.5
 _IDLE = 0.1
-_MOSTLY = 0.5
+_MOSTLY, _SELDOM = 0.5, 0.01
 _MOST_GROWTH = 4
 _LOST_AFTER_SECONDS = 60
 
@@ -91,7 +92,7 @@ class Status(BaseModel, frozen=True, use_attribute_docstrings=True):
     last_eval_score: Annotated[float | None, Gauge("eval_last_score", "score/evaluation")] = None
     """The mean score of the latest evaluation."""
     last_eval_capped: int = 0
-    """Episodes of the latest evaluation that a step limit cut off, ours or the environment's."""
+    """Episodes of the latest evaluation that were cut off, for their length or for idling."""
     evaluations: Annotated[int, Count()] = 0
     """Evaluations completed."""
     loss: Annotated[float | None, Gauge(chart="learning/loss")] = None
@@ -104,6 +105,8 @@ class Status(BaseModel, frozen=True, use_attribute_docstrings=True):
     """The mean gradient norm of recent updates, before clipping."""
     gradient_below_epsilon: Annotated[float | None, Gauge("gradient_below_epsilon_ratio")] = None
     """The largest share of any layer's gradient that lies under a tenth of Adam's ε."""
+    targets_beyond_bins: Annotated[float | None, Gauge("targets_beyond_bins_ratio")] = None
+    """The share of recent targets that were too large for `network.bins`, and were clamped."""
     exploration: Annotated[float | None, Gauge(chart="learning/exploration")] = None
     """The mean ε over all environments, or the Boltzmann temperature."""
     weight_lag_updates: Annotated[int, Gauge()] = 0
@@ -240,11 +243,20 @@ def advised_actors(s: Status) -> int | None:
 def advice(s: Status) -> str | None:
     if s.state != "running" or s.recovering or s.waiting_for or s.bottleneck is None:
         return None
+    return ". Also, ".join([_speed_advice(s), *_learning_advice(s)])
+
+
+def _learning_advice(s: Status) -> Iterator[str]:
     if (share := s.gradient_below_epsilon or 0) > _MOSTLY:
-        return (
+        yield (
             f"{share:.0%} of a layer's gradient is far below Adam's ε, so the layer hardly learns: "
             "lower learner.adam_epsilon"
         )
+    if (share := s.targets_beyond_bins or 0) > _SELDOM:
+        yield f"{share:.0%} of targets lie beyond the bins: set network.bins=null in a new run"
+
+
+def _speed_advice(s: Status) -> str:
     if s.trainer and {process.pid for process in s.processes} == {s.trainer.pid}:
         return "the roles take turns in one process: drop --serial to run them at once"
     idle = f"learner idle {1 - s.learner_busy:.0%}"

@@ -44,6 +44,7 @@ _FIXED = (
     "eval.max_episode_steps",
     "eval.max_idle_steps",
 )
+_PICTURE_SIZE = ("img_height", "img_width")
 
 
 class Lender(NamedTuple):
@@ -135,6 +136,9 @@ def borrowing_config(request: Request, lender: SavedPolicy) -> Config:
     network = theirs.network.model_dump(mode="json")
     reading = theirs.env.model_dump(include={"frame_stack", "conventions"})
     base = merge(preset_under(request), {"env": reading})
+    kwargs = {k: v for k, v in base["env"].get("kwargs", {}).items() if k not in _PICTURE_SIZE}
+    size = {k: v for k, v in theirs.env.kwargs.items() if k in _PICTURE_SIZE}
+    base["env"]["kwargs"] = kwargs | size
     return resolve(request, base | {"network": network})
 
 
