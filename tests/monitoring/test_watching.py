@@ -73,7 +73,7 @@ SHARD = Process(role="replay", node="n", pid=TrainerId.own().pid)
         (running(0.97, 0.9), "in balance"),
         (running(0.3, 0.95), "lower replay.samples_per_insert; 3 actors would do"),
         (running(0.3, 0.2, 0.9, processes=(SHARD, SHARD)), "replay.shards=4"),
-        (running(0.97, 0.9, gradient_below_epsilon=0.4), "in balance"),
+        (running(0.97, 0.9, gradient_below_epsilon=0.2), "in balance"),
         (running(0.97, 0.9, gradient_below_epsilon=0.8), "80% of a layer's gradient is far below"),
         (
             running(0.97, 0.9, targets_beyond_bins=0.2),

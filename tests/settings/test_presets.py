@@ -72,6 +72,18 @@ def test_the_atari_preset_resumes_lends_and_exports():
         qfleet.train("atari", longer | {"learner.optimiser": "adam"}, out="run", serial=True)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("change", "drowned"), [({}, False), ({"learner.adam_epsilon": 1.5e-4}, True)]
+)
+def test_dopamines_epsilon_drowns_dqns_gradients_and_the_advice_says_so(change, drowned):
+    short = {"replay": {"warmup_transitions": 500, "capacity": 5000}, "stop.env_steps": 2600}
+    short |= {"env.id": "ALE/Breakout-v5", "eval.episodes": 0, "learner.threads": 1}
+    status = qfleet.train("dqn", short | change, serial=True, progress=False)
+    advice = status.model_copy(update={"state": "running"}).advice
+    assert ("lower learner.adam_epsilon" in advice) == drowned
+
+
 @pytest.mark.parametrize("name", presets.names())
 def test_every_preset_ends_by_itself_and_is_documented(name):
     assert preset_config(name).stop.env_steps

@@ -18,7 +18,9 @@ FULL = 0.85
 """A role this busy has nothing to spare, since some of its time goes on messages."""
 _SATURATED = 0.5
 _IDLE = 0.1
-_MOSTLY, _SELDOM = 0.5, 0.01
+_DAMPED = 0.25
+"""A share by size, which takes many more of the weights than that, since theirs are small."""
+_SELDOM = 0.01
 _MOST_GROWTH = 4
 _LOST_AFTER_SECONDS = 60
 
@@ -247,7 +249,7 @@ def advice(s: Status) -> str | None:
 
 
 def _learning_advice(s: Status) -> Iterator[str]:
-    if (share := s.gradient_below_epsilon or 0) > _MOSTLY:
+    if (share := s.gradient_below_epsilon or 0) > _DAMPED:
         yield (
             f"{share:.0%} of a layer's gradient is far below Adam's ε, so the layer hardly learns: "
             "lower learner.adam_epsilon"
