@@ -23,6 +23,8 @@ TRAIN = [
     *SLEEPY,
     "eval.every_env_steps=500",
     "learner.threads=1",
+    "learner.batch_size=16",  # the gradient is first inspected after 500 updates
+    "network.bins=21",
     "checkpoint.every_seconds=1",
     "cost.dollars_per_hour=36",
     "stop.dollars=100",
@@ -154,6 +156,7 @@ def test_prometheus_finds_the_stacks_run_and_every_panel_has_data():
         with urllib.request.urlopen(status.metrics_url) as page:
             lint = subprocess.run([promtool, "check", "metrics"], input=page.read())
         assert lint.returncode == 0
+        wait_for(lambda: stack.query("qfleet_gradient_below_epsilon_ratio"), 90)
         names = {metric.name or field for field, metric in METRICS.items()}
         unknown = {f"qfleet_{name}" for name in names if "gpu" not in name} - {
             series["metric"]["__name__"].removesuffix("_total")
