@@ -68,7 +68,7 @@ class FlatOptimiser:
         for matrix in (named[name] for name in named if name in matrices):
             place = slice(start, start := start + matrix.numel())
             self._matrices.append([each[place].view(len(matrix), -1) for each in state[:3]])
-        self._rest = [[each[start:]] for each in state]
+        self._rest = [each[start:] for each in state]
         self._layers = [p for name, p in named.items() if p.dim() > 1 and name not in matrices]
 
     def step(self) -> Tensor:
@@ -81,12 +81,12 @@ class FlatOptimiser:
         for weights, gradient, momentum in self._matrices:
             clipped = gradient if excess is None else gradient.div_(excess)
             muon.step(weights, clipped, momentum, self.learning_rate, self.dtype)
-        weights_, gradients, means, variances = self._rest
+        weights, gradient, mean, variance = self._rest
         adam(
-            weights_,
-            gradients,
-            means,
-            variances,
+            [weights],
+            [gradient],
+            [mean],
+            [variance],
             [],
             [self.steps],
             fused=True,
