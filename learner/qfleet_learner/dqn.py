@@ -22,34 +22,44 @@ class DQN:
     def __call__(self, online: Network, target: Network, batch: Batch, noise: Generator) -> Outcome:
         with torch.no_grad():
             wanted = self._targets(online, target, batch, noise)
+        fit = self._classify if online.histogram else self._regress
+        return fit(online, batch, wanted, noise)
+
+    def _regress(self, online: Network, batch: Batch, wanted: Tensor, noise: Generator) -> Outcome:
         fractions = _fractions(online, batch, noise)
-        if online.histogram:
-            logits = online.logits(batch.observations, noise)
-            returns = online.values(logits.detach()).unsqueeze(1)
-        else:
-            returns = online.returns(batch.observations, fractions, noise)
-        predicted = targets.pick(returns, batch.actions)
-        q = predicted.detach().mean(1)
-        if share := self._config.action_gap:
-            choices = _allowed(online, returns.detach().mean(1), batch.observations)
-            wanted = targets.widen_gap(wanted, choices, q, share)
-        metrics = {}
-        if online.histogram:
-            unit = online.value_scale.scale if online.value_scale else q.new_ones(())
-            limit = histogram.LIMIT * unit
-            metrics["targets_beyond_bins"] = (wanted.squeeze(1).abs() > limit).float()
-            wanted = wanted.clamp(-limit, limit)
-        errors = (wanted.mean(1) - q).abs_()
+        returns = online.returns(batch.observations, fractions, noise)
+        q, wanted = self._aim(online, batch, returns.detach(), wanted)
+        predicted, errors = targets.pick(returns, batch.actions), (wanted.mean(1) - q).abs_()
         if values := online.value_scale:
             predicted, wanted = predicted / values.scale, wanted / values.scale
-        if online.histogram:
-            taken = targets.pick(logits.transpose(1, 2), batch.actions)
-            each = losses.histogram_loss(taken, online.histogram.around(wanted.squeeze(1)))
-        elif fractions is None:
+        if fractions is None:
             each = losses.td_loss(predicted, wanted, self._config.loss).squeeze(1)
         else:
             each = losses.quantile_loss(predicted, fractions, wanted, self._config.loss)
-        return Outcome(each, errors, {"q_mean": q, "td_error": errors} | metrics)
+        return Outcome(each, errors, {"q_mean": q, "td_error": errors})
+
+    def _classify(self, online: Network, batch: Batch, wanted: Tensor, noise: Generator) -> Outcome:
+        assert online.histogram
+        logits = online.logits(batch.observations, noise)
+        q, wanted = self._aim(online, batch, online.values(logits.detach()).unsqueeze(1), wanted)
+        unit = online.value_scale.scale if online.value_scale else q.new_ones(())
+        limit = histogram.LIMIT * unit
+        held = wanted.squeeze(1).clamp(-limit, limit)
+        taken = targets.pick(logits.transpose(1, 2), batch.actions)
+        each = losses.histogram_loss(taken, online.histogram.around(held / unit))
+        errors, beyond = (held - q).abs_(), (wanted.squeeze(1).abs() > limit).float()
+        metrics = {"q_mean": q, "td_error": errors, "targets_beyond_bins": beyond}
+        return Outcome(each, errors, metrics)
+
+    def _aim(
+        self, online: Network, batch: Batch, returns: Tensor, wanted: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The taken action's Q, and its targets less their share of its gap. -> [B], [B, N]"""
+        q = targets.pick(returns, batch.actions).mean(1)
+        if share := self._config.action_gap:
+            choices = _allowed(online, returns.mean(1), batch.observations)
+            wanted = targets.widen_gap(wanted, choices, q, share)
+        return q, wanted
 
     def _targets(self, online: Network, target: Network, batch: Batch, noise: Generator) -> Tensor:
         config = self._config
