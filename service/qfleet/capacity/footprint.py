@@ -81,7 +81,9 @@ class Footprint:
         """What training takes on the learner's device, beside the cache."""
         config, network = self.config, self.sizes.network
         # Online, target, gradient and Adam's moments, and as many that a speed trial saves.
-        weights = (10 if config.network.has_torso else 5) * self._weights
+        copies = 10 if config.network.has_torso else 5
+        # Weight decay keeps its rates, and multiplies by them.
+        weights = (copies + 2 * bool(config.learner.weight_decay)) * self._weights
         # Two stacks, and two passes. The statistics of observations are taken in float64.
         stacks = 2 * self.spec.stack * self.spec.frame_bytes
         statistics = 16 * sum(leaf.features for leaf in self.spec.leaves if leaf.has_units)
