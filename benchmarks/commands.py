@@ -29,7 +29,8 @@ from qfleet.settings.sources import load_config
 from qfleet_actors.actor import Actor
 from qfleet_actors.envs import make_env
 from qfleet_core import config_text
-from qfleet_core.networks import build_network, get_weights
+from qfleet_core.networks import build_network
+from qfleet_core.weights import get_weights
 
 COURIER = Path(__file__).resolve().parents[1] / "examples/own_environment/config.yaml"
 CARTPOLE = ["cartpole", "stop.env_steps=1000"]

@@ -21,8 +21,9 @@ from qfleet.settings.sources import load_config
 from qfleet_actors.actor import Actor
 from qfleet_actors.rollout import make_envs
 from qfleet_core.agent import Agent
-from qfleet_core.networks import QNetwork, get_weights
+from qfleet_core.networks import QNetwork
 from qfleet_core.precision import acting_dtype
+from qfleet_core.weights import get_weights
 from qfleet_replay.replay import Replay
 
 GAMES = ["Pong", "Breakout", "SpaceInvaders", "Seaquest", "MsPacman"]

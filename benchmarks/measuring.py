@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -34,6 +35,12 @@ def add_peers_option(parser: argparse.ArgumentParser) -> None:
         help="the Python of an environment with benchmarks/peers/requirements.txt installed; "
         "without it, only qfleet is measured",
     )
+
+
+def importable_by_workers() -> None:
+    """Lets the workers of a Ray that is started later import stand-ins from this folder."""
+    folders = [str(PEERS.parent), os.getenv("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
 
 
 def output_of(*command: object) -> str:

@@ -7,12 +7,9 @@ and share the machine's cores, so wall rates are a floor, and CPU time is the fi
 With inserts, sampling and weights measured, it ends with a sizing table projected from them.
 """
 
-import os
-from pathlib import Path
-
 import torch
 
-from measuring import count, options_parser
+from measuring import count, importable_by_workers, options_parser
 from qfleet.capacity import machine
 from qfleet.fleets.on_ray.session import private_ray
 from scale_replay import inserts, sampling, together
@@ -39,9 +36,7 @@ def main() -> None:
     chosen, figures = options.parts or list(PARTS), {}
 
     torch.set_num_threads(1)
-    # Ray's workers import the stand-ins from here.
-    folders = [str(Path(__file__).resolve().parent), os.getenv("PYTHONPATH")]
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+    importable_by_workers()
     with private_ray(machine.cores(), 3_000_000_000):
         for name in chosen:
             PARTS[name](options, figures)

@@ -10,8 +10,9 @@ from qfleet_actors.actor import Actor
 from qfleet_actors.envs import open_env
 from qfleet_actors.probe import find_spec
 from qfleet_core import chunks
-from qfleet_core.networks import QNetwork, get_weights
+from qfleet_core.networks import QNetwork
 from qfleet_core.records import Weights
+from qfleet_core.weights import get_weights
 
 
 class Experience(NamedTuple):

@@ -3,6 +3,10 @@
 import math
 import time
 from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import torch
 
 from qfleet_actors.exploration import Explorer
 from qfleet_actors.packets import PacketBuilder
@@ -10,10 +14,10 @@ from qfleet_actors.rollout import Rollout, Step, make_envs
 from qfleet_core.agent import Agent
 from qfleet_core.config import Config
 from qfleet_core.encoding import forbidden
-from qfleet_core.precision import acting_dtype
-from qfleet_core.records import ActorReport, Packet, Weights
+from qfleet_core.precision import VALUE_TOLERANCE, acting_dtype
+from qfleet_core.records import ActorReport, Halved, Packet, Weights
 from qfleet_core.seeds import Stream, draw_seeds, generator
-from qfleet_core.spec import Spec
+from qfleet_core.spec import Array, Spec
 
 
 class Actor:
@@ -35,8 +39,9 @@ class Actor:
         count = config.actors.envs_per_actor
         seeds = draw_seeds(rng, count + 1)
         self._index, self._spec = index, spec
-        device, dtype = config.actors.device, acting_dtype(config)
-        self._agent = Agent(config.network, spec, count, device, dtype, noise_seed=int(seeds[-1]))
+        self._new_agent = partial(Agent, config.network, spec, count, config.actors.device)
+        self._noise_seed, self._untried_dtype = int(seeds[-1]), acting_dtype(config)
+        self._agent = self._new_agent(self._untried_dtype, self._noise_seed)
         self._builder = PacketBuilder(config, spec, count, sender=int(rng.integers(2**62)))
         self.explorer = Explorer(config.exploration, count, rng)
         self.explorer.place(index, config.actors.first_count)
@@ -45,7 +50,11 @@ class Actor:
         self._stepping: Iterator[Step | None] | None = None
         self._busy_seconds, self._steps, self._packets = 0.0, 0, 0
 
-    def load(self, weights: Weights) -> None:
+    def load(self, weights: Weights | Halved) -> None:
+        """The first time, it tries its bfloat16 against float32, and keeps it if they agree."""
+        dtype, self._untried_dtype = self._untried_dtype, torch.float32
+        if dtype != torch.float32 and not self._agrees_with_float32(dtype, weights):
+            self._agent = self._new_agent(torch.float32, self._noise_seed)
         self._agent.load(weights)
 
     def step(self) -> Packet | None:
@@ -74,3 +83,16 @@ class Actor:
 
     def close(self) -> None:
         self._rollout.close()
+
+    def _agrees_with_float32(self, dtype: torch.dtype, weights: Weights | Halved) -> bool:
+        def q(dtype: torch.dtype) -> Array:
+            agent = self._new_agent(dtype)
+            agent.load(weights)
+            return agent.step(self._rollout.frames, self._rollout.first)
+
+        wanted = q(torch.float32)
+        try:
+            distance = np.linalg.norm(q(dtype) - wanted)
+        except RuntimeError:
+            return False
+        return bool(distance <= VALUE_TOLERANCE * np.linalg.norm(wanted))

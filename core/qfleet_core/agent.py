@@ -13,11 +13,12 @@ import torch
 from torch import Tensor, nn
 
 from qfleet_core.config_sections import NetworkConfig
-from qfleet_core.networks import QNetwork, build_network, set_weights
-from qfleet_core.records import Weights
+from qfleet_core.networks import QNetwork, build_network
+from qfleet_core.records import Halved, Weights
 from qfleet_core.saved_policy import TableInfo
 from qfleet_core.spec import Array, Spec
 from qfleet_core.table import QTable
+from qfleet_core.weights import set_weights
 
 Memory = dict[str, Tensor]
 """Parts by name, each [E, ...]. They are zero when an episode starts, and never change in place."""
@@ -55,7 +56,7 @@ class Agent:
         if isinstance(config, TableInfo):
             network: nn.Module = QTable(spec, config.bins)
         else:
-            network = build_network(config, spec)
+            network = build_network(config.model_copy(update={"spectral_norm": False}), spec)
         if isinstance(network, QNetwork):
             network.act_in(dtype)
         self.network, self.version = network.to(device).eval().requires_grad_(False), 0
@@ -66,8 +67,8 @@ class Agent:
         frames = np.zeros((envs, *spec.frame_shape), spec.dtype)
         self._memory = blank_memory(spec, self._tensor(frames))
 
-    def load(self, weights: Weights) -> None:
-        set_weights(self.network, weights)
+    def load(self, weights: Weights | Halved) -> None:
+        set_weights(self.network, weights, fold=isinstance(self.network, QNetwork))
         self.version = weights.version
 
     def step(self, frames: Array, first: Array, rows: list[int] | None = None) -> Array:

@@ -102,7 +102,7 @@ class ActorsConfig(Section):
     count: Annotated[int | Literal["auto"], PlainValidator(_actor_count)] = 1
     """Actor processes. `auto` adds them while the learner starves, and removes idle ones."""
     min_count: Annotated[Count, Field(le=MAX_ACTORS)] = 1
-    """The fewest actors under `auto`, and the number that it starts with."""
+    """The fewest actors under `auto`: the number that it starts with, and that `--serial` keeps."""
     max_count: Annotated[Count, Field(le=MAX_ACTORS)] | None = None
     """The most actors under `auto`. By default, what the live cores hold beside the learner."""
     envs_per_actor: Annotated[Count, Field(le=4096)] = 16
@@ -256,7 +256,7 @@ class LearnerConfig(Section):
     prefetch_batches: Annotated[Count, Field(le=256)] = 8
     """Batches fetched in one call, while the last ones train."""
     cache_gb: Annotated[NonNegative, Field(le=100_000)] | None = None
-    """Decoded frames kept in the device's memory. By default up to 1 GB, or half a GPU's free."""
+    """Decoded frames kept in the device's memory. By default up to 1 GB, or most of a GPU's."""
 
 
 class EvalConfig(Section):

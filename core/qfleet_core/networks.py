@@ -1,12 +1,9 @@
 """The Q-network, from stored frames to action values."""
 
-from collections.abc import Mapping
-
 import torch
 from torch import Tensor, nn
 
 from qfleet_core.config_sections import NetworkConfig
-from qfleet_core.errors import BadInputError
 from qfleet_core.histogram import Histogram
 from qfleet_core.inputs import Readers, Stacks
 from qfleet_core.layers import (
@@ -20,8 +17,7 @@ from qfleet_core.layers import (
     dueling,
 )
 from qfleet_core.own_network import OwnNetwork
-from qfleet_core.records import Weights
-from qfleet_core.spec import Array, Spec
+from qfleet_core.spec import Spec
 from qfleet_core.units import ValueScale
 
 COSINES = 64
@@ -122,11 +118,26 @@ class QNetwork(nn.Module):
     def act_in(self, dtype: torch.dtype) -> None:
         """For a network that never trains: its largest matrices are rounded once, as they load."""
         self.readers.compute_in(dtype)
-        if all(reader.image for reader in self.readers.each):
-            streams = [self.shared] if self.shared else [self.actions, self.value]
-            for first in (layers[0] for layers in streams if layers):
-                if isinstance(first, Dense) and first.hidden:
-                    first.weight.data = first.weight.data.to(dtype)
+        for layer in self._first_dense():
+            layer.weight.data = layer.weight.data.to(dtype)
+
+    def rounded_matrices(self) -> list[str]:
+        """The parameters that every pass first rounds to the dtype of the torso."""
+        layers = {*self._first_dense(), *(m for m in self.modules() if isinstance(m, Conv))}
+        return [
+            name
+            for prefix, layer in self.named_modules()
+            for name, parameter in layer.named_parameters(prefix, recurse=False)
+            if layer in layers and parameter.dim() > 1
+        ]
+
+    def _first_dense(self) -> list[Dense]:
+        """The hidden layers that read nothing but feature maps."""
+        if not all(reader.image for reader in self.readers.each):
+            return []
+        streams = [self.shared] if self.shared else [self.actions, self.value]
+        firsts = (layers[0] for layers in streams if layers)
+        return [first for first in firsts if isinstance(first, Dense) and first.hidden]
 
     def _features(self, stacks: Stacks) -> Tensor:
         parts = []
@@ -161,27 +172,3 @@ Network = QNetwork | OwnNetwork
 
 def build_network(config: NetworkConfig, spec: Spec) -> Network:
     return OwnNetwork(config, spec) if config.is_own else QNetwork(config, spec)
-
-
-def get_weights(network: nn.Module, version: int) -> Weights:
-    state = network.state_dict()
-    flat = torch.cat([tensor.reshape(-1).float() for tensor in state.values()]).cpu().numpy()
-    return Weights(version, flat, tuple((name, tuple(t.shape)) for name, t in state.items()))
-
-
-def require_same_shapes(ours: Mapping[str, Tensor], saved: Mapping[str, Array]) -> None:
-    """An own network, or an environment's spaces, may have been edited since `saved` was made."""
-    for name in {**ours, **saved}:
-        was, now = (tuple(x[name].shape) if name in x else "absent" for x in (saved, ours))
-        if was != now:
-            raise BadInputError(
-                f"The saved weights do not fit the network: {name} was {was}, and is now {now}. "
-                "Undo the change to the network or the environment, or train a new run."
-            )
-
-
-def set_weights(network: nn.Module, weights: Weights) -> None:
-    saved = weights.tensors()
-    require_same_shapes(network.state_dict(), saved)
-    # torch.tensor copies: a buffer that came through Ray is read-only.
-    network.load_state_dict({name: torch.tensor(a) for name, a in saved.items()})

@@ -4,6 +4,9 @@ import torch
 
 from qfleet_core.config import Config
 
+VALUE_TOLERANCE = 0.05
+"""How far values in bfloat16 may lie from those in float32, as a share of their length."""
+
 
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware multiplies bfloat16 itself. Emulation is slower than float32."""

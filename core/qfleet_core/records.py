@@ -96,6 +96,10 @@ class ReplayFile(NamedTuple):
     data: bytes
 
 
+Layout = tuple[tuple[str, tuple[int, ...]], ...]
+"""Names and shapes."""
+
+
 @dataclass(frozen=True)
 class Weights:
     """A network's parameters and buffers, as one float32 buffer."""
@@ -103,7 +107,7 @@ class Weights:
     version: int
     """How many updates made them."""
     flat: Array
-    layout: tuple[tuple[str, tuple[int, ...]], ...]
+    layout: Layout
 
     @classmethod
     def from_tensors(cls, version: int, tensors: dict[str, Array]) -> "Weights":
@@ -118,6 +122,17 @@ class Weights:
             views[name] = self.flat[start:stop].reshape(shape)
             start = stop
         return views
+
+
+@dataclass(frozen=True)
+class Halved:
+    """Learner to actors: weights whose large matrices are bfloat16, which NumPy holds as int16."""
+
+    version: int
+    arrays: dict[str, Array]
+
+    def tensors(self) -> dict[str, Array]:
+        return self.arrays
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ from qfleet_core.config import Config
 from qfleet_core.spec import Spec
 
 GB = 10**9
+_GPU_RESERVE_BYTES = 2 * GB
+"""For CUDA's kernels, and the workspaces of cuDNN and cuBLAS."""
 
 
 class NetworkSize(NamedTuple):
@@ -15,12 +17,31 @@ class NetworkSize(NamedTuple):
     """What a forward pass in float32 keeps of each sample, for the backward pass."""
 
 
-def cache_slots(config: Config, spec: Spec, free_gpu_bytes: int | None = None) -> int:
+def update_bytes(config: Config, spec: Spec, network: NetworkSize) -> int:
+    """What training takes on the learner's device, beside the cache."""
+    # Online, target, gradient and Adam's moments, and as many that a speed trial saves.
+    copies = 10 if config.network.has_torso else 5
+    # Weight decay keeps its rates, and multiplies by them.
+    weights = (copies + 2 * bool(config.learner.weight_decay)) * network.weight_bytes
+    # Two stacks, and two passes. The statistics of observations are taken in float64.
+    stacks = 2 * spec.stack * spec.frame_bytes
+    statistics = 16 * sum(leaf.features for leaf in spec.leaves if leaf.has_units)
+    work = max(2 * network.sample_bytes, statistics * config.network.standardise_observations)
+    return weights + config.learner.batch_size * (stacks + work)
+
+
+def gpu_cache_bytes(config: Config, free_bytes: int, working_bytes: int) -> int:
+    """The default: all but a reserve for updates, or half where actors may share the card."""
+    if config.actors.device == "cuda":
+        return free_bytes // 2
+    # A graph keeps memory of its own, and the speed trials run the plain step beside it.
+    return max(0, free_bytes - _GPU_RESERVE_BYTES - 3 * working_bytes)
+
+
+def cache_slots(config: Config, spec: Spec, default_bytes: int = GB) -> int:
     """How many decoded chunks the learner keeps: the whole replay, if the budget allows."""
-    if config.learner.cache_gb is not None:
-        budget = int(config.learner.cache_gb * GB)
-    else:
-        budget = GB if free_gpu_bytes is None else free_gpu_bytes // 2
+    asked = config.learner.cache_gb
+    budget = default_bytes if asked is None else int(asked * GB)
     # Resets take up rows, so at worst a chunk is only half full of transitions.
     whole_replay = 2 * config.replay.capacity // config.chunk_steps + 2 * config.shards
     return min(whole_replay, budget // (config.chunk_frames * spec.frame_bytes))

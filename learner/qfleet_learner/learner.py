@@ -1,46 +1,38 @@
 """The learner role: trains on draws, and hands back priorities and weights."""
 
+import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from qfleet_core import gpus
 from qfleet_core.config import Config
-from qfleet_core.errors import DivergedError, TrainingError
-from qfleet_core.networks import build_network, get_weights, require_same_shapes, set_weights
+from qfleet_core.errors import DivergedError
+from qfleet_core.networks import QNetwork, build_network
 from qfleet_core.own_network import blank_stacks
 from qfleet_core.precision import learning_dtype
-from qfleet_core.records import Draw, LearnerReport, LearnerState, Priorities, Weights
+from qfleet_core.records import Draw, Halved, LearnerReport, LearnerState, Priorities, Weights
 from qfleet_core.seeds import Stream, draw_seeds, generator
-from qfleet_core.sizing import cache_misfit, cache_slots
-from qfleet_core.spec import Spec
+from qfleet_core.sizing import cache_slots
+from qfleet_core.spec import Array, Spec
+from qfleet_core.weights import flat_state, halved, require_same_shapes, set_weights
 from qfleet_learner.capture import cuda_graph
+from qfleet_learner.device import choose_device, gpu_slots
 from qfleet_learner.dqn import DQN
 from qfleet_learner.feed import Batch, Feed
 from qfleet_learner.gpu_meter import GpuMeter
 from qfleet_learner.objective import Objective, Outcome, joined
 from qfleet_learner.optimiser import part_for
-from qfleet_learner.staging import upload
+from qfleet_learner.outbox import Outbox, Result, Unpack
+from qfleet_learner.staging import Download, upload
 from qfleet_learner.trial import speed_up
 from qfleet_learner.update import UpdateStep
 
-Result = Weights | Priorities | None
-
+_MOMENT_SECONDS = 0.001
 _INSPECT_EVERY_UPDATES = 500
 _REPORTED = ("loss", "q_mean", "td_error", "gradient_norm", "targets_beyond_bins")
-
-
-def choose_device(setting: str, granted_gpu: bool = False) -> torch.device:
-    """The CPU, if that was asked for or there is no card. `granted_gpu` is a scheduler's word."""
-    if setting == "cpu":
-        return torch.device("cpu")
-    if not (fault := gpus.torch_fault()):
-        return torch.device("cuda")
-    if setting == "cuda" or granted_gpu or gpus.has_card():
-        raise TrainingError(gpus.refusal("learner.device", setting, fault))
-    return torch.device("cpu")
 
 
 class Learner:
@@ -61,14 +53,14 @@ class Learner:
             network = build_network(config.network, spec).to(device)
         noise = torch.Generator(device).manual_seed(noise_seed)
         self.step = UpdateStep(config, network, noise, objective or DQN(config))
-        free_gpu_bytes = torch.cuda.mem_get_info()[0] if device.type == "cuda" else None
-        if free_gpu_bytes is not None and (misfit := cache_misfit(config, spec, free_gpu_bytes)):
-            raise TrainingError(misfit)
-        self.feed = Feed(config, spec, cache_slots(config, spec, free_gpu_bytes), device)
+        slots = gpu_slots(config, spec) if device.type == "cuda" else cache_slots(config, spec)
+        self.feed = Feed(config, spec, slots, device)
         self._witness = blank_stacks(spec, 1).to(device)
         self._sums, self._summed = dict[str, float](), 0
         self._busy_seconds, self._gpu = 0.0, GpuMeter(device)
         self._knows_rewards, self._inspected_updates = False, 0
+        self._below_epsilon: float | None = None
+        self._outbox = Outbox()
         self.method: str | None = None
         """How updates are computed, once `prepare` has settled that."""
 
@@ -84,40 +76,43 @@ class Learner:
         dtype = learning_dtype(config, self.device)
         self.method = ", ".join(speed_up(step, batch, dtype, record))
 
-    def train(self, draw: Draw) -> Iterator[Result]:
+    def train(self, draw: Draw, overlap: bool = False) -> Iterator[Result | None]:
         """Trains on a draw piece by piece, yielding what should be sent on as it becomes ready.
 
-        The cache takes in the draw at once, so the next one can be asked for straight away.
+        The cache takes in the draw at once, so the next one can be asked for straight away. With
+        `overlap` it ends while the device is still at work, and results that are not ready come
+        with the next draw's, or from `collect`. The host is never more than that one draw ahead.
         """
         started = time.perf_counter()
         batches = self.feed.read(draw)
         self._busy_seconds += time.perf_counter() - started
-        return self._timed(self._train(draw, batches))
+        return self._timed(self._train(draw, batches, overlap))
 
-    def serve(
-        self, draw: Draw, publish: Callable[[Weights], None], reply: Callable[[Priorities], None]
-    ) -> Iterator[None]:
-        """Like `train`, but it sends each result on its way."""
+    @property
+    def owes_results(self) -> bool:
+        return bool(self._outbox)
 
-        def send(result: Result) -> None:
-            if isinstance(result, Weights):
-                publish(result)
-            elif result:
-                reply(result)
+    def collect(self, wait: bool) -> Iterator[Result | None]:
+        """What overlapped draws have left: all of it, or what is ready within a moment."""
 
-        return map(send, self.train(draw))
+        def results() -> Iterator[Result | None]:
+            time.sleep(0 if wait else _MOMENT_SECONDS)
+            yield from self._outbox.take(0 if wait else math.inf)
+            yield None
+
+        return self._timed(results())
 
     def weights(self) -> Weights:
-        """The network that actors follow, as it is now."""
-        network = self.step.target if self._config.learner.publish_target else self.step.online
-        weights, training = get_weights(network, self.step.updates), network.training
-        # Finite weights can still be large enough to overflow in use.
-        with torch.no_grad():
-            usable = network.eval()(self._witness).isfinite().all()
-        network.train(training)
-        if not (usable and np.isfinite(weights.flat).all()):
-            raise DivergedError(f"the network is not finite after update {weights.version}")
+        """The network that actors follow, as it is now. It waits for the device."""
+        tensors, unpack = self._snapshot()
+        (weights,) = unpack(Download(tensors).arrays())
         return weights
+
+    def for_actors(self, weights: Weights) -> Weights | Halved:
+        """Smaller, by no more rounding than the learner's own passes give them."""
+        network, halves = self.step.online, self.step.optimiser.dtype == torch.bfloat16
+        rounded = network.rounded_matrices() if halves and isinstance(network, QNetwork) else []
+        return halved(weights, rounded) if rounded else weights
 
     def adopt(self, start: LearnerState | Weights | None) -> None:
         """Starts from a checkpoint, or both networks from another run's weights, or afresh."""
@@ -130,8 +125,8 @@ class Learner:
     def state(self) -> LearnerState:
         self.weights()
         tensors = {name: t.cpu().numpy().copy() for name, t in self._state_tensors().items()}
-        if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
-            raise DivergedError(f"the optimiser is not finite after update {self.step.updates}")
+        fault = f"the optimiser is not finite after update {self.step.updates}"
+        _require_finite(tensors.values(), fault)
         tensors[f"generator.{self.device.type}"] = self.step.generator.get_state().numpy()
         return LearnerState(self.step.updates, tensors)
 
@@ -166,10 +161,7 @@ class Learner:
 
     def report(self) -> LearnerReport:
         updates, means = self.step.updates, self.metrics()
-        below_epsilon = None
-        if updates >= self._inspected_updates + _INSPECT_EVERY_UPDATES:
-            below_epsilon = self.step.optimiser.share_below_epsilon()
-            self._inspected_updates = updates
+        below_epsilon, self._below_epsilon = self._below_epsilon, None
         report = LearnerReport(
             updates,
             updates * self._config.learner.batch_size,
@@ -184,7 +176,7 @@ class Learner:
         self._sums, self._summed, self._busy_seconds = {}, 0, 0.0
         return report
 
-    def _timed(self, results: Iterator[Result]) -> Iterator[Result]:
+    def _timed(self, results: Iterator[Result | None]) -> Iterator[Result | None]:
         started = time.perf_counter()
         for result in results:
             self._busy_seconds += time.perf_counter() - started
@@ -206,10 +198,12 @@ class Learner:
         if units_are_new:  # or targets would stay in other units until the target next moved
             step.target_flat.copy_(step.online_flat)
 
-    def _train(self, draw: Draw, batches: Iterator[Batch]) -> Iterator[Result]:
-        config = self._config.learner
+    def _train(
+        self, draw: Draw, batches: Iterator[Batch], overlap: bool
+    ) -> Iterator[Result | None]:
+        config, outbox = self._config.learner, self._outbox
         learning_rate = config.learning_rate.at(draw.env_steps)
-        outcomes = list[Outcome]()
+        outcomes, own_results = list[Outcome](), 1
         for batch in batches:
             if not outcomes:
                 self._follow_units(draw, batch)
@@ -217,19 +211,68 @@ class Learner:
                 self.prepare(batch)
             outcomes.append(self.step(batch, learning_rate))
             self._witness = batch.observations[:1].clone()
-            due = self.step.updates % config.publish_period_updates == 0
-            yield self.weights() if due else None
+            if self.step.updates % config.publish_period_updates == 0:
+                outbox.put(*self._snapshot())
+                own_results += 1
+            yield from outbox.take()
+            yield None
+        outbox.put(*self._summary(draw, outcomes))
+        yield from outbox.take(own_results if overlap else 0)
+        yield None
 
+    def _snapshot(self) -> tuple[list[Tensor], Callable[[list[Array]], list[Weights]]]:
+        network = self.step.target if self._config.learner.publish_target else self.step.online
+        (flat, layout), version = flat_state(network), self.step.updates
+        training = network.training
+        # Finite weights can still be large enough to overflow in use.
+        with torch.no_grad():
+            q = network.eval()(self._witness)
+        network.train(training)
+
+        def unpack(arrays: list[Array]) -> list[Weights]:
+            _require_finite(arrays, f"the network is not finite after update {version}")
+            return [Weights(version, arrays[0], layout)]
+
+        return [flat, q.float()], unpack
+
+    def _summary(self, draw: Draw, outcomes: list[Outcome]) -> tuple[list[Tensor], Unpack]:
         losses, priorities, metrics = joined(outcomes)
         means = {name: each.float().mean() for name, each in (metrics | {"loss": losses}).items()}
-        # Fetched together, so that the host waits for the device once.
-        fetched = torch.hstack([*means.values(), priorities]).cpu().numpy()
-        summary, errors = fetched[: len(means)], fetched[len(means) :]
-        if not np.isfinite(fetched).all():
-            raise DivergedError(f"the loss is not finite by update {self.step.updates}")
-        for name, mean in zip(means, summary.tolist(), strict=True):
-            self._sums[name] = self._sums.get(name, 0.0) + mean * len(outcomes)
-        self._summed += len(outcomes)
-        for part in draw.parts if self._config.prioritised else ():
-            yield Priorities(part.shard, part.replay_id, part.keys, errors[part.places])
+        tensors, updates = [priorities.float(), torch.stack([*means.values()])], self.step.updates
+        if updates >= self._inspected_updates + _INSPECT_EVERY_UPDATES:
+            tensors.append(self.step.optimiser.share_below_epsilon())
+            self._inspected_updates = updates
+        # Without the chunks, which would outlive their draw.
+        parts = [(p.shard, p.replay_id, p.keys, p.places) for p in draw.parts]
+        count = len(outcomes)
+
+        def unpack(arrays: list[Array]) -> Iterator[Priorities]:
+            _require_finite(arrays, f"the loss is not finite by update {updates}")
+            errors, summary, *inspected = arrays
+            for name, mean in zip(means, summary.tolist(), strict=True):
+                self._sums[name] = self._sums.get(name, 0.0) + mean * count
+            self._summed += count
+            self._below_epsilon = float(inspected[0]) if inspected else self._below_epsilon
+            for shard, replay_id, keys, places in parts if self._config.prioritised else ():
+                yield Priorities(shard, replay_id, keys, errors[places])
+
+        return tensors, unpack
+
+
+def routed(
+    results: Iterator[Result | None],
+    publish: Callable[[Weights], None],
+    reply: Callable[[Priorities], None],
+) -> Iterator[None]:
+    """Sends each of a learner's results on its way."""
+    for result in results:
+        if isinstance(result, Weights):
+            publish(result)
+        elif result:
+            reply(result)
         yield None
+
+
+def _require_finite(arrays: Iterable[Array], fault: str) -> None:
+    if not all(np.isfinite(array).all() for array in arrays):
+        raise DivergedError(fault)

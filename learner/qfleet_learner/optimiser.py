@@ -102,14 +102,14 @@ class FlatOptimiser:
         self._gradient.zero_()
         return norm
 
-    def share_below_epsilon(self) -> float:
+    def share_below_epsilon(self) -> Tensor:
         """The most of any layer's gradient that lies far below Adam's ε, and so hardly moves it.
 
         Each weight counts by its gradient's size, so that dead units raise no alarm.
         """
         unbiased = (1 - _BETA_2**self.steps).sqrt()
-        threshold, shares = _FAR_BELOW * self._config.adam_epsilon * unbiased, [0.0]
+        threshold, shares = _FAR_BELOW * self._config.adam_epsilon * unbiased, [0 * unbiased]
         for layer in self._layers:
             sizes = part_for(layer, self.variance).sqrt()
-            shares.append(float((sizes * (sizes < threshold)).sum() / sizes.sum().clamp_min(1e-30)))
-        return max(shares)
+            shares.append((sizes * (sizes < threshold)).sum() / sizes.sum().clamp_min(1e-30))
+        return torch.stack(shares).max()

@@ -6,12 +6,13 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from qfleet_core.precision import VALUE_TOLERANCE
 from qfleet_learner.capture import Recorder, captured
 from qfleet_learner.feed import Batch, mapped
 from qfleet_learner.optimiser import part_for
 from qfleet_learner.update import UpdateStep
 
-_BFLOAT16_TOLERANCE = {"values": 0.05, "gradient": 0.5, "movement": 0.7}
+_BFLOAT16_TOLERANCE = {"values": VALUE_TOLERANCE, "gradient": 0.5, "movement": 0.7}
 """Rounding flips some ReLUs and argmaxes. A wrong kernel gives a distance near 1, or NaN."""
 _GRAPH_TOLERANCE = {"values": 0.02, "gradient": 0.1, "movement": 0.2}
 """The kernels are the same, but they may add in another order."""

@@ -16,7 +16,8 @@ from qfleet.capacity.plan import check_env, plan_cluster, plan_local
 from qfleet.settings.sources import load_config
 from qfleet_core import network_size
 from qfleet_core.config_sections import NetworkConfig
-from qfleet_core.networks import QNetwork, get_weights
+from qfleet_core.networks import QNetwork
+from qfleet_core.weights import get_weights
 
 
 def planned(config, serial=True):

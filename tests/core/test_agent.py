@@ -7,8 +7,9 @@ from torch.testing import assert_close
 
 from qfleet_core.agent import Agent
 from qfleet_core.config_sections import NetworkConfig
-from qfleet_core.networks import QNetwork, get_weights
+from qfleet_core.networks import QNetwork
 from qfleet_core.spec import Spec
+from qfleet_core.weights import get_weights
 
 ENVS, SMALL = 5, NetworkConfig(hidden=(8,))
 GOING_ON = np.zeros(ENVS, bool)

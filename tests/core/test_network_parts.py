@@ -13,8 +13,9 @@ from qfleet_core import chunks, kernels
 from qfleet_core.config_sections import NetworkConfig
 from qfleet_core.inputs import Readers
 from qfleet_core.layers import Dense, Residual, ResidualConv, cosine_features, dueling, noise_term
-from qfleet_core.networks import QNetwork, get_weights
+from qfleet_core.networks import QNetwork
 from qfleet_core.spec import Spec
+from qfleet_core.weights import get_weights
 
 ATARI = Spec((84, 84), "uint8", stack=4, actions=6, scale=1 / 255)
 UNSCALED = {"standardise_observations": False, "scale_values": False}

@@ -28,10 +28,11 @@ def test_stacks_gathered_on_the_gpu_are_what_the_actor_saw(slots):
     assert audited > 20
 
 
-def test_updates_on_the_gpu_match_those_on_the_cpu():
+def test_updates_on_the_gpu_match_those_on_the_cpu(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
     settings = {"env.frame_stack": 2, "replay.warmup_transitions": 0, "replay.prioritised": True}
     settings |= {"network": {"kind": "cnn", "convolutions": [[8, 3, 1]], "hidden": [16]}}
-    settings |= {"learner.adam_epsilon": 1e-3}
+    settings |= {"learner.adam_epsilon": 1e-3, "learner.precision": "float32"}
     results = []
     for device in ("cpu", "cuda"):
         config, spec = set_up("worlds:Drift-v0", settings | {"learner.device": device})

@@ -128,5 +128,5 @@ def test_a_draw_is_in_the_cache_before_any_of_it_is_trained_so_the_next_can_be_a
     learner, path = Learner(config, spec), Path(config, spec, 200)
     with started_actor(config, spec) as actor:
         path.insert(packets(actor, 60)[0])
-    learner.serve(path.draw(), print, print)
+    learner.train(path.draw())
     assert (len(learner.feed.state[0].held) > 0, learner.step.updates) == (True, 0)

@@ -6,8 +6,8 @@ from torch.testing import assert_close
 
 from qfleet_core.config import Config
 from qfleet_core.histogram import Histogram
-from qfleet_core.networks import set_weights
 from qfleet_core.spec import Spec
+from qfleet_core.weights import set_weights
 from qfleet_learner.feed import Batch
 from qfleet_learner.learner import Learner
 

@@ -84,4 +84,4 @@ def test_the_share_below_epsilon_is_the_worst_layers_and_ignores_dead_units(grad
             parameter.grad.fill_(1)
         step.online.torso[0].weight.grad.copy_(torch.tensor(gradients).view(4, 1, 1, 1))
         step.optimiser.step()
-    assert step.optimiser.share_below_epsilon() == pytest.approx(share, abs=1e-4)
+    assert step.optimiser.share_below_epsilon().item() == pytest.approx(share, abs=1e-4)

@@ -10,8 +10,9 @@ from torch.testing import assert_close
 
 from qfleet_core.config import Config
 from qfleet_core.config_sections import LearnerConfig
-from qfleet_core.networks import QNetwork, get_weights, set_weights
+from qfleet_core.networks import QNetwork
 from qfleet_core.spec import Spec
+from qfleet_core.weights import get_weights, set_weights
 from qfleet_learner.dqn import DQN
 from qfleet_learner.feed import Batch
 from qfleet_learner.optimiser import FlatOptimiser, flatten

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from qfleet.runs.roles import Role
 from qfleet_core.config import Config
-from qfleet_core.sizing import NetworkSize, cache_slots
+from qfleet_core.sizing import NetworkSize, cache_slots, update_bytes
 from qfleet_core.spec import Spec
 from qfleet_replay.replay import MAX_ARRIVALS
 
@@ -78,17 +78,7 @@ class Footprint:
 
     @property
     def update_bytes(self) -> int:
-        """What training takes on the learner's device, beside the cache."""
-        config, network = self.config, self.sizes.network
-        # Online, target, gradient and Adam's moments, and as many that a speed trial saves.
-        copies = 10 if config.network.has_torso else 5
-        # Weight decay keeps its rates, and multiplies by them.
-        weights = (copies + 2 * bool(config.learner.weight_decay)) * self._weights
-        # Two stacks, and two passes. The statistics of observations are taken in float64.
-        stacks = 2 * self.spec.stack * self.spec.frame_bytes
-        statistics = 16 * sum(leaf.features for leaf in self.spec.leaves if leaf.has_units)
-        work = max(2 * network.sample_bytes, statistics * config.network.standardise_observations)
-        return weights + config.learner.batch_size * (stacks + work)
+        return update_bytes(self.config, self.spec, self.sizes.network)
 
     @property
     def _learner(self) -> int:

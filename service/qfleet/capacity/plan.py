@@ -131,8 +131,6 @@ def _fitted(config: Config, found: Probe) -> Config:
 def plan_local(config: Config, found: Probe, serial: bool) -> Plan:
     """Checks a run whose roles all live on this machine."""
     config = _fitted(config, found)
-    if serial and config.actors.count == "auto":
-        raise BadInputError("actors.count=auto needs Ray. Give a number, or drop --serial.")
     devices = {"learner.device": config.learner.device, "actors.device": config.actors.device}
     wanting = {key: device for key, device in devices.items() if device != "cpu"}
     has_card = bool(wanting) and gpus.has_card()

@@ -13,7 +13,7 @@ from qfleet.runs.env_output import Echo
 from qfleet.runs.roles import Role
 from qfleet_actors.actor import Actor
 from qfleet_core.records import Draw, Priorities, Weights
-from qfleet_learner.learner import Learner
+from qfleet_learner.learner import Learner, routed
 from qfleet_replay.gate import Gate
 from qfleet_replay.replay import Replay
 from qfleet_replay.snapshots import load, snapshot
@@ -96,7 +96,7 @@ class SerialFleet(InProcess):
                 requests = gate.grant([shard.mass for shard in self.shards], learner.feed.state)
                 parts = [self.shards[index].draw(request) for index, request in requests.items()]
                 draw = Draw(gate.env_steps, parts)
-                yield from learner.serve(draw, self._publish, self._reprioritise)
+                yield from routed(learner.train(draw), self._publish, self._reprioritise)
             self._end_turn()
             yield True
 

@@ -22,11 +22,11 @@ from qfleet_actors.rollout import Rollout, make_envs
 from qfleet_core import records
 from qfleet_core.config_sections import EnvConfig
 from qfleet_core.errors import BadInputError
-from qfleet_core.networks import get_weights
 from qfleet_core.records import LearnerState, Weights
 from qfleet_core.seeds import Stream, draw_seeds, generator
 from qfleet_core.spec import Array, Spec
 from qfleet_core.table import QTable
+from qfleet_core.weights import get_weights
 from qfleet_learner.tabular import TableLearner, bin_edges, hopeful_value
 
 _DEFAULT_BINS = 8

@@ -177,7 +177,8 @@ def require_same_network(plan: Plan, tensors: dict[str, Array], prefix: str = ""
         return
     import torch
 
-    from qfleet_core.networks import build_network, require_same_shapes
+    from qfleet_core.networks import build_network
+    from qfleet_core.weights import require_same_shapes
 
     weights = {k.removeprefix(prefix): t for k, t in tensors.items() if k.startswith(prefix)}
     with torch.random.fork_rng(devices=[]):

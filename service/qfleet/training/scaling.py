@@ -25,7 +25,9 @@ class AutoScaler:
             self._steady_since = status.train_seconds
         if status.train_seconds - self._steady_since < SETTLE_SECONDS:
             return status.actors_wanted
-        count = balanced_count(status.actors, status.actors_busy, status.learner_busy)
+        # A GPU may want a hundred actors, and idles at a cost until it has them.
+        growth = self._most if status.device == "cuda" else 2
+        count = balanced_count(status.actors, status.actors_busy, status.learner_busy, growth)
         if status.learner_busy >= FULL - 0.1 or status.actors_busy <= FULL:  # not worth a machine
             count = min(count, status.actors)
         count = min(count, most_actors(self._config, cores), self._most)

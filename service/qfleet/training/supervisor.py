@@ -151,8 +151,9 @@ class Supervisor:
                 self._scaled = command.actors
         if self._scaler and self._scaled is None and self.status.actors_wanted == self._wanted:
             wanted = self._scaler.wanted(self.status, self._fleet.cores)
-            if wanted != self._wanted and self._scale(wanted):
+            while wanted != self._wanted and self._scale(wanted):
                 self._scaler.stay_below(wanted)
+                wanted = max(self._wanted, wanted - 1)
 
     def _scale(self, actors: int) -> str:
         """Gives the reason if it cannot."""

@@ -105,7 +105,7 @@ class RayFleet:
         with suppress(RoleLostError):
             heard = self._roster.silent.isdisjoint(self._roster.of("learner"))
             if (published := self._state.weights) and heard and self._sentry.raylet_answers():
-                shared: Weights = transfers.fetch(published.reference, timeout=10)
+                shared: Weights = transfers.fetch(published.exact, timeout=10)
                 return Weights(shared.version, shared.flat.copy(), shared.layout)
         return None
 
@@ -248,7 +248,7 @@ class RayFleet:
             if self.ready and weights and not self._halted:
                 rank, steps = roster.rank(actor), self._state.gate.env_steps
                 seconds = shift_seconds(now, rank, actors)
-                orders = ActorOrders(seconds, shards, weights, steps, rank, actors)
+                orders = ActorOrders(seconds, shards, weights.for_actors, steps, rank, actors)
                 roster.call(actor, "work", orders, seconds=seconds)
             elif now - actor.called_at > max(1.0, shift_period_seconds(actors)):
                 roster.call(actor, PING)

@@ -28,6 +28,14 @@ class Published(NamedTuple):
 
     version: int
     reference: Any
+    """To what actors load."""
+    exact: Any = None
+    """To the unrounded weights, which only the supervisor fetches."""
+
+    @property
+    def for_actors(self) -> "Published":
+        """Ray keeps accounts of every process that has seen a reference."""
+        return self._replace(exact=None)
 
 
 class Receipt(NamedTuple):

@@ -8,6 +8,7 @@ import ctypes
 import os
 import sys
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -43,6 +44,13 @@ def _use_threads(count: int) -> None:
     import torch
 
     torch.set_num_threads(count)
+
+
+def _search_for_kernels() -> None:
+    """For batches of one shape. Timing picks the kernels, so a serial run does without."""
+    import torch
+
+    torch.backends.cudnn.benchmark = True
 
 
 def _arrived(call: Any, deadline: float) -> bool:
@@ -95,22 +103,25 @@ class ActorOrders(NamedTuple):
 class ActorShell:
     """Builds one packet while the last is on its way, and waits before sending another."""
 
-    def start(self, plan: Plan, code: UserCode, index: int, life: tuple[int, ...]) -> None:
-        with lasting():
-            code.install()
-            from qfleet_actors.actor import Actor
-
-        _use_threads(plan.config.actors.threads)
-        self._heard, stuck_seconds = _Listener(), plan.config.supervision.stuck_seconds
-        with self._heard.in_errors():
-            self._actor = Actor(plan.config, plan.spec, index, life, stuck_seconds)
-        self._index = index
+    def __init__(self) -> None:
         self._shards: list[Any] = []
         self._loaded: bytes | None = None
         """The id of the weights in use. Their reference would keep them in the object store."""
         self._unsent: Packet | None = None
         self._sent: Packet | None = None
         self._receipt: Any = None
+
+    def start(self, plan: Plan, code: UserCode, index: int, life: tuple[int, ...]) -> None:
+        with lasting():
+            code.install()
+            from qfleet_actors.actor import Actor
+
+        _use_threads(plan.config.actors.threads)
+        _search_for_kernels()
+        self._heard, stuck_seconds = _Listener(), plan.config.supervision.stuck_seconds
+        with self._heard.in_errors():
+            self._actor = Actor(plan.config, plan.spec, index, life, stuck_seconds)
+        self._index = index
 
     def work(self, orders: ActorOrders) -> Spoken:
         deadline, explorer = time.monotonic() + orders.seconds, self._actor.explorer
@@ -163,13 +174,15 @@ class LearnerShift(NamedTuple):
 
 
 class LearnerShell:
-    """Asks for the next draw before it trains on this one."""
+    """Asks for the next draw before it trains on this one, and queues it before this one ends."""
 
     def start(self, plan: Plan, code: UserCode) -> None:
         with lasting():
             code.install()
-            from qfleet_learner.learner import Learner
+            from qfleet_learner.learner import Learner, routed
 
+        _search_for_kernels()
+        self._routed = partial(routed, publish=self._publish, reply=self._reprioritise)
         self._learner = Learner(plan.config, plan.spec, granted_gpu=bool(ray.get_gpu_ids()))
         self._shards: list[Any] = []
         self._training: Iterator[None] = iter(())
@@ -188,17 +201,18 @@ class LearnerShell:
             self._shards, self._training, self._drawing = shards, iter(()), None
             self._exhausted = False
             feed.forget()
-            shards[0].publish.remote(self._weights)
+            shards[0].publish.remote(self._weights.for_actors)
         self._drawing = self._drawing or shards[0].grant.remote(feed.state)
         try:
-            while self._train_until(deadline) and _arrived(self._drawing, deadline):
+            while self._train_until(deadline) and self._await_draw(deadline):
                 grant: Grant | None = _get(self._drawing)
                 if grant is None:
+                    self._collect(wait=True)
                     self._exhausted = True
                     break
                 parts = [part if isinstance(part, Part) else _get(part) for part in grant.parts]
                 draw = Draw(grant.env_steps, parts)
-                self._training = self._learner.serve(draw, self._publish, self._reprioritise)
+                self._training = self._routed(self._learner.train(draw, overlap=True))
                 self._drawing = shards[0].grant.remote(feed.state)
         except RoleLostError:
             self._drawing = None
@@ -206,6 +220,7 @@ class LearnerShell:
         return LearnerShift(self._learner.report(), self._weights, self._exhausted)
 
     def publish(self) -> LearnerShift:
+        self._collect(wait=True)  # or older weights could follow these
         self._publish(self._learner.weights())
         return LearnerShift(self._learner.report(), self._weights, self._exhausted)
 
@@ -216,13 +231,26 @@ class LearnerShell:
         """Says whether the draw was finished."""
         return not any(time.monotonic() >= deadline for _ in self._training)
 
+    def _await_draw(self, deadline: float) -> bool:
+        """Meanwhile, it sends on what the device finishes."""
+        while self._learner.owes_results and time.monotonic() < deadline:
+            if _arrived(self._drawing, 0):
+                return True
+            self._collect(wait=False)
+        return _arrived(self._drawing, deadline)
+
+    def _collect(self, wait: bool) -> None:
+        deque(self._routed(self._learner.collect(wait)), maxlen=0)
+
     def _reprioritise(self, priorities: Priorities) -> None:
         self._shards[priorities.shard].update_priorities.remote(priorities)
 
     def _publish(self, weights: Weights) -> None:
-        self._weights = Published(weights.version, self._lender.lend(ray.put(weights)))
+        exact, smaller = self._lender.lend(ray.put(weights)), self._learner.for_actors(weights)
+        reference = exact if smaller is weights else self._lender.lend(ray.put(smaller))
+        self._weights = Published(weights.version, reference, exact)
         if self._shards:
-            self._shards[0].publish.remote(self._weights)
+            self._shards[0].publish.remote(self._weights.for_actors)
 
 
 class EvaluatorShell:

@@ -1,6 +1,8 @@
-# Ape-X (Horgan et al. 2018), for any Atari env.id. Raise actors.count to fill the machines.
+# Ape-X (Horgan et al. 2018), for any Atari env.id.
 # The optimiser is Adam, not the paper's RMSProp.
 preset: dqn
+actors:
+  count: auto
 exploration:
   kind: ladder
 network:
@@ -19,7 +21,7 @@ learner:
   learning_rate: 6.25e-5
   max_gradient_norm: 40
   target_period_updates: 2500
-  publish_period_updates: 16
-  prefetch_batches: 4
+  publish_period_updates: 100
+  prefetch_batches: 16
 stop:
   env_steps: 50_000_000

@@ -6,6 +6,7 @@ env:
   clip_rewards: true
   life_loss_ends_return: true
 actors:
+  count: auto
   envs_per_actor: 32
 exploration:
   epsilon: {start: 1.0, end: 0.01, env_steps: 20_000}

@@ -1,0 +1,78 @@
+"""How busy `apex` keeps a device, through Ray, with a stand-in for the GPU.
+
+python benchmarks/feeding.py
+python benchmarks/feeding.py --update-ms 2 1.5 1 --json
+
+The stand-in takes --update-ms for each update, one after another and while the host goes on, and
+its memory holds the whole replay. Moving data and gathering stacks take it no time. Synthetic
+actors send recorded Seaquest packets. The replay, decoding, indexing, priorities, publishing and
+the supervisor are real.
+"""
+
+import json
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+import qfleet
+from data_path import random_packets
+from feeding_parts import StandInLearner, SyntheticActor
+from measuring import count, importable_by_workers, options_parser, print_table
+from qfleet.fleets.on_ray import fleet
+from qfleet.settings.sources import load_config
+
+WORK = {
+    "env.id": "ALE/Seaquest-v5",
+    "replay.samples_per_insert": 4,
+    "learner": {"device": "cpu", "precision": "bfloat16", "threads": 1, "cache_gb": 0},
+    "eval.episodes": 0,
+}
+_PLAYED_TRANSITIONS = 8192
+_SETTLING_SECONDS = 5
+
+
+def measure(update_ms: float, packets: list, options) -> dict:
+    settings = WORK | {"actors.count": options.actors}
+    settings["stop.seconds"] = _SETTLING_SECONDS + options.seconds
+    with tempfile.TemporaryDirectory() as scratch:
+        log = Path(scratch) / "ends.npy"
+        shells = {
+            "LearnerShell": type("Learner", (StandInLearner,), {"ms": update_ms, "log": log}),
+            "ActorShell": type("Actor", (SyntheticActor,), {"packets": packets}),
+        }
+        with mock.patch.multiple(fleet, **shells):
+            status = qfleet.train("apex", settings, out=Path(scratch) / "run", progress=False)
+        ends = np.load(log)
+    # Back from the last update, so that the time is all within the run.
+    updates = np.count_nonzero(ends > ends[-1] - options.seconds)
+    return {
+        "update_ms": update_ms,
+        "device_busy": updates * update_ms / 1e3 / options.seconds,
+        "samples_per_second": updates * status.samples / status.updates / options.seconds,
+    }
+
+
+def main() -> None:
+    parser = options_parser(__doc__)
+    parser.add_argument("--update-ms", type=float, nargs="+", default=[2.0], help="(2)")
+    parser.add_argument("--seconds", type=count, default=20, help="that are measured (20)")
+    parser.add_argument("--actors", type=count, default=2, help="synthetic ones (2)")
+    parser.add_argument("--json", action="store_true", help="print a line for each device")
+    options = parser.parse_args()
+    importable_by_workers()
+    played = list(random_packets(load_config("apex", WORK), _PLAYED_TRANSITIONS))
+    packets = played[len(played) // 2 :]  # the first show little but the opening screen
+    results = (measure(update_ms, packets, options) for update_ms in options.update_ms)
+    if options.json:
+        for result in results:
+            print(json.dumps(result), flush=True)
+        return
+    styles = "g", ".1%", ",.0f"
+    header = ["An update, ms", "Device busy", "Samples a second"]
+    print_table(header, (list(map(format, each.values(), styles)) for each in results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+"""The stand-ins of benchmarks/feeding.py. Only the learner's loads torch."""
+
+import itertools
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+from qfleet.fleets.on_ray.shells import ActorShell, LearnerShell
+from qfleet_actors.exploration import Explorer
+from qfleet_core.records import ActorReport
+from qfleet_core.sizing import GB, cache_slots
+
+
+@dataclass
+class Event:
+    at: float
+
+    def query(self) -> bool:
+        return time.monotonic() >= self.at
+
+    def synchronize(self) -> None:
+        time.sleep(max(0.0, self.at - time.monotonic()))
+
+
+class StandInLearner(LearnerShell):
+    """Frames go to torch's meta device, which drops them, by the route that a GPU's take.
+
+    An update takes its place in the device's queue, and every download waits for that queue.
+    """
+
+    ms: float
+    log: Path
+    """Gets the time at which each update ended."""
+
+    def start(self, plan, code) -> None:
+        import torch
+
+        from qfleet_learner import staging
+        from qfleet_learner.feed import Feed
+        from qfleet_learner.objective import Outcome
+
+        super().start(plan, code)
+        learner, size, self._ends = self._learner, plan.config.learner.batch_size, [0.0]
+        sized = plan.config.learner.model_copy(update={"cache_gb": None})
+        slots = cache_slots(plan.config.model_copy(update={"learner": sized}), plan.spec, 80 * GB)
+        feed = learner.feed = Feed(plan.config, plan.spec, slots, torch.device("meta"))
+        blank, read = torch.zeros(1, *plan.spec.stack_shape, dtype=torch.uint8), feed.read
+        feed.read = lambda draw: (batch._replace(observations=blank) for batch in read(draw))
+
+        def descend(_) -> Outcome:
+            self._ends.append(max(self._ends[-1], time.monotonic()) + self.ms / 1e3)
+            errors = torch.rand(size)
+            return Outcome(errors, errors, dict.fromkeys(("q_mean", "td_error"), errors))
+
+        learner.method, learner.step.descend = "stand-in", descend
+        learner.step.compute_in(torch.bfloat16)
+        staging.writable_by_host = lambda _: False
+        staging.end_of_queue = lambda: Event(self._ends[-1])
+
+    def state(self):
+        np.save(self.log, self._ends)
+        return super().state()
+
+
+class SyntheticActor(ActorShell):
+    """Sends recorded packets as fast as the gate admits them, and fetches all new weights."""
+
+    packets: list
+
+    def start(self, plan, code, index: int, life) -> None:
+        numbers, packets = itertools.count(1), itertools.cycle(self.packets)
+        self._actor = SimpleNamespace(
+            explorer=Explorer(plan.config.exploration, 1, np.random.default_rng(index)),
+            step=lambda: replace(next(packets), sender=index, sequence=next(numbers)),
+            report=lambda: ActorReport(index, [], 0.0, 0.0, steps=1, packets=1),
+            load=lambda _: None,
+            close=lambda: None,
+        )
+        self._heard, self._index = lambda result=None: result, index
