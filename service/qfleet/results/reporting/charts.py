@@ -14,7 +14,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 from qfleet.results.reporting.variants import Summary, Variant, band, thin
 from qfleet_core.spec import Array
 
-_COLOURS = ("#2563eb", "#ea580c", "#059669", "#c026d3", "#ca8a04", "#0891b2", "#dc2626", "#64748b")
+COLOURS = ("#2563eb", "#ea580c", "#059669", "#c026d3", "#ca8a04", "#0891b2", "#dc2626", "#64748b")
 _TIME_UNITS = ((3 * 86_400, 86_400, "days"), (3 * 3600, 3600, "hours"), (300, 60, "minutes"))
 _STEPS = EngFormatter(sep="")
 _LABEL_CHARACTERS = 28
@@ -64,7 +64,7 @@ def style() -> AbstractContextManager[None]:
 
 
 def colour(variant: Variant) -> str:
-    return _COLOURS[variant.index % len(_COLOURS)]
+    return COLOURS[variant.index % len(COLOURS)]
 
 
 def curves(plot: Plot, env_id: str, variants: Sequence[Variant]) -> Figure | None:

@@ -17,6 +17,7 @@ replay:
 learner:
   double: true
   n_step: 3
+  loss: squared
   batch_size: 512
   learning_rate: 6.25e-5
   max_gradient_norm: 40

@@ -5,7 +5,7 @@ env:
   frame_stack: 4
   clip_rewards: true
 exploration:
-  epsilon: {start: 1.0, end: 0.01, env_steps: 30_000}
+  epsilon: {start: 1.0, end: 0.01, env_steps: 20_000}
 network:
   kind: cnn
   standardise_observations: false
@@ -15,23 +15,28 @@ network:
   frame_differences: true
   hidden: [128]
   layer_norm: true
-  dueling: true
+  bins: 65
 replay:
   capacity: 200_000
-  warmup_transitions: 8000
-  samples_per_insert: 5
+  warmup_transitions: 5000
+  samples_per_insert: 3.5
   prioritised: true
   priority_exponent: 0.5
 learner:
-  n_step: 4
-  batch_size: 64
-  learning_rate: 3e-4
-  target_period_updates: 250
-  prefetch_batches: 32
-  publish_period_updates: 32
+  gamma: 0.98
+  n_step: 5
+  batch_size: 128
+  learning_rate: 5e-4
+  optimiser: muon
+  weight_decay: 0.1
+  double: false
+  target_period_updates: 1
+  target_mix: 0.03
+  publish_target: true
+  prefetch_batches: 16
 eval:
-  episodes: 8
-  every_env_steps: 20_000
+  episodes: 5
+  every_env_steps: 30_000
 stop:
   score: 19
   env_steps: 1_000_000
