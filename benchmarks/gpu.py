@@ -1,156 +1,125 @@
-"""The GPU's figures: the learner beside a plain PyTorch loop, and Pong. Needs no Ray or Redis.
+"""The product on a GPU, in parts of under eight minutes that write their figures as they go.
 
-python benchmarks/gpu.py [learner] [pong]
-python benchmarks/gpu.py learner --device cpu --transitions 20000
+python benchmarks/gpu.py --out figures
+python benchmarks/gpu.py apex pong
+python benchmarks/gpu.py --device cpu --transitions 20000 --run-seconds 40
 
-The learner does the `apex` preset's work: Nature, dueling, double, batch 512. It is fed by the real
-replay in the same process, full of copies of a recording, and takes in new transitions at 8 samples
-per insert. Its time includes sampling, decoding, transfers, priorities and publishing weights. The
-plain loop only fetches its TD errors: its stacks are already on the device.
+selftest  `qfleet selftest` through Ray.
+learner   The learner alone, fed by the real replay in its process, which is full of copies of a
+          recording and takes in more at 8 samples per insert. Its time includes sampling,
+          decoding, transfers, priorities and taking out weights. The plain loop does `apex`'s
+          arithmetic on stacks that are already on the device.
+apex      Real actors on Seaquest through Ray, at 1 and at 4 samples per insert.
+btr       The same with `btr`, after a tenth of its warm-up.
+pong      The `pong` preset through Ray, on three seeds.
 """
 
-import copy
-import itertools
-import pickle
+import subprocess
+import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from statistics import median
-
-import torch
-from torch import nn
-from torch.nn import functional
+from types import SimpleNamespace
 
 import presets
-from data_path import random_packets
-from measuring import count, median_and_spread, options_parser, print_table
-from peers.replay_meter import rates
+import qfleet
+from measuring import count, options_parser, print_row, print_table
 from qfleet.capacity import machine
-from qfleet.capacity.plan import check_env
-from qfleet.settings.sources import load_config
-from qfleet_core.records import Draw, Priorities
-from qfleet_learner.learner import Learner
-from replay import RECORDED_TRANSITIONS, filled_replay
 
-SAMPLES_PER_INSERT = 8
-METHODS = {
-    "qfleet": {},
-    "qfleet without a graph": {"learner.cuda_graph": False},
-    "qfleet in float32": {"learner.precision": "float32"},
-}
+_ROW_SECONDS = 10
+"""What the status's rates and shares cover."""
 
 
-class PlainNetwork(nn.Module):
-    def __init__(self, actions: int) -> None:
-        super().__init__()
-        layers = [nn.Conv2d(4, 32, 8, 4), nn.Conv2d(32, 64, 4, 2), nn.Conv2d(64, 64, 3)]
-        self.torso = nn.Sequential(*(nn.Sequential(each, nn.ReLU()) for each in layers))
-        self.value, self.advantages = (
-            nn.Sequential(nn.Linear(3136, 512), nn.ReLU(), nn.Linear(512, outputs))
-            for outputs in (1, actions)
-        )
-
-    def forward(self, stacks: torch.Tensor) -> torch.Tensor:
-        features = self.torso(stacks / 255).flatten(1)
-        advantages = self.advantages(features)
-        return self.value(features) + advantages - advantages.mean(1, keepdim=True)
-
-
-def plain_loop(config, spec, device: str) -> Callable[[], int]:
-    size, online = config.learner.batch_size, PlainNetwork(spec.actions).to(device)
-    target, adam = copy.deepcopy(online), torch.optim.Adam(online.parameters(), 1e-4)
-    stacks = torch.randint(256, (8 * size, *spec.stack_shape), dtype=torch.uint8, device=device)
-    actions = torch.randint(spec.actions, (size, 1), device=device)
-    rewards, weights = torch.rand(2, size, 1, device=device)
-
-    def update() -> torch.Tensor:
-        now, following = stacks[torch.randint(len(stacks), (2, size), device=device)]
-        with torch.no_grad():
-            best = online(following).argmax(1, keepdim=True)
-            wanted = rewards + 0.97 * target(following).gather(1, best)
-        q = online(now).gather(1, actions)
-        adam.zero_grad()
-        (weights * functional.huber_loss(q, wanted, reduction="none")).mean().backward()
-        nn.utils.clip_grad_norm_(online.parameters(), config.learner.max_gradient_norm)
-        adam.step()
-        return (wanted - q).detach()
-
-    # Like qfleet, it waits for the device once in several updates.
-    return lambda: len(torch.cat([update() for _ in range(config.learner.prefetch_batches)]).cpu())
-
-
-def fed_learner(config, spec, recording: list[bytes]) -> tuple[Learner, Callable[[], int]]:
-    (gate, replay), learner = filled_replay(config, recording), Learner(config, spec)
-    packets = map(pickle.loads, itertools.cycle(recording))
-    gate.limiter.forgive()
-
-    def train_on_a_draw() -> int:
-        while gate.may_insert:
-            packet = next(packets)
-            replay.insert(packet, gate.admit(len(packet.transitions), 0))
-        part = replay.draw(gate.grant([replay.mass], learner.feed.state)[0])
-        for result in learner.train(Draw(0, [part])):
-            if isinstance(result, Priorities):
-                replay.update_priorities(result)
-        return len(part.keys)
-
-    train_on_a_draw()
-    while learner.feed.state[0].held.stop < replay.store.chunk_numbers.stop:
-        train_on_a_draw()
-    return learner, train_on_a_draw
-
-
-def learner_rows(options) -> Iterator[tuple[str, ...]]:
-    replay = {"capacity": options.transitions, "warmup_transitions": 0}
-    work = {"env.id": "ALE/Seaquest-v5", "replay": replay, "stop.env_steps": None}
-    work["replay.samples_per_insert"] = SAMPLES_PER_INSERT
-    config = load_config("apex", work)
-    spec = check_env(config).spec
-    recording = list(map(pickle.dumps, random_packets(config, RECORDED_TRANSITIONS)))
-    timing = {"seconds": options.seconds, "repeats": options.repeats}
-
-    update = plain_loop(config, spec, options.device)
-    plain = rates(update, **timing)
-    yield "Plain eager PyTorch", "float32", median_and_spread(plain), "1.00"
-    for name, settings in METHODS.items():
-        if options.device == "cpu" and "learner.cuda_graph" in settings:
-            continue
-        config = load_config("apex", work | settings | {"learner.device": options.device})
-        learner, train = fed_learner(config, spec, recording)
-        ours = rates(train, **timing)
-        yield name, learner.method, median_and_spread(ours), f"{median(ours) / median(plain):.2f}"
-        del learner, train
-        torch.cuda.empty_cache()  # the next cache is sized from the free memory
+def selftest(options) -> None:
+    command = [sys.executable, "-m", "qfleet", "selftest", "--device", options.device]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        for line in process.stdout:
+            print(line, end="", flush=True)
+    if process.returncode:
+        sys.exit(process.returncode)
 
 
 def learner(options) -> None:
+    from gpu_learner import learner_rows
+
     print_table(["Learner", "Updates", "Samples a second", "× plain"], learner_rows(options))
 
 
+def follow(preset: str, settings: dict, options) -> None:
+    settings |= {"env.id": "ALE/Seaquest-v5", "learner.device": options.device}
+    settings |= {"stop.seconds": options.run_seconds, "eval.episodes": 0}
+    shown = 0
+
+    def show(now: qfleet.Status) -> None:
+        nonlocal shown
+        if now.state == "running" and (row := now.train_seconds // _ROW_SECONDS) > shown:
+            shown, busy = row, "not measured" if now.gpu_busy is None else f"{now.gpu_busy:.0%}"
+            figures = now.train_seconds, now.actors, now.env_steps_per_second
+            cells = [f"{figure:,.0f}" for figure in (*figures, now.samples_per_second)]
+            print_row(*cells, busy, now.bottleneck or "")
+
+    print(f"`qfleet train {preset}", *(f"{k}={v}" for k, v in settings.items()), end="`\n\n")
+    print_row("Seconds", "Actors", "Env steps/s", "Samples/s", "Device busy", "Bottleneck")
+    print("|--:" * 5 + "|---|")
+    with tempfile.TemporaryDirectory() as scratch:
+        last = qfleet.train(preset, settings, out=Path(scratch), callback=show, progress=False)
+    print(f"\nUpdates: {last.update_method}.\n")
+
+
+def apex(options) -> None:
+    for ratio in (1, 4):
+        follow("apex", {"replay.samples_per_insert": ratio}, options)
+
+
+def btr(options) -> None:
+    follow("btr", {"actors.device": options.device, "replay.warmup_transitions": 20_000}, options)
+
+
 def pong(options) -> None:
-    settings = [f"learner.device={options.device}", f"actors.device={options.device}"]
-    settings += [f"actors.threads={min(16, machine.cores())}", "learner.threads=1"]
+    settings = [f"learner.device={options.device}", f"stop.seconds={options.run_seconds}"]
     with tempfile.TemporaryDirectory() as runs:
-        presets.report("pong", [*settings, "--serial"], range(3), 30, Path(runs))
+        presets.report("pong", settings, range(1, 4), 30, Path(runs))
+
+
+@contextmanager
+def copied_to(path: Path) -> Iterator[None]:
+    with path.open("w", buffering=1) as file:
+        screen = sys.stdout
+
+        def write(text: str) -> None:
+            file.write(text)
+            screen.write(text)
+
+        with redirect_stdout(SimpleNamespace(write=write, flush=screen.flush)):
+            yield
 
 
 def main() -> None:
-    parts = {"learner": learner, "pong": pong}
+    parts = {part.__name__: part for part in (selftest, apex, btr, pong, learner)}
     parser = options_parser(__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help="learner or pong; both if none")
+    parser.add_argument("parts", nargs="*", metavar="PART", help="all of them if none")
+    parser.add_argument("--out", type=Path, help="a folder that gets each part's PART.md")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    parser.add_argument("--transitions", type=count, default=1_000_000, help="in the replay")
-    parser.add_argument("--seconds", type=float, default=3, help="of each timing (3)")
-    parser.add_argument("--repeats", type=count, default=5, help="of each timing (5)")
+    parser.add_argument("--run-seconds", type=count, default=100, help="of each run on Ray (100)")
+    parser.add_argument("--transitions", type=count, default=1_000_000, help="for `learner`")
+    parser.add_argument("--seconds", type=float, default=3, help="of each of its timings (3)")
+    parser.add_argument("--repeats", type=count, default=5, help="of each of its timings (5)")
     options = parser.parse_args()
     if unknown := set(options.parts) - parts.keys():
-        parser.error(f"{unknown.pop()} is not learner or pong")
+        parser.error(f"{unknown.pop()} is not one of {', '.join(parts)}")
+    import torch
+
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("there is no CUDA GPU. --device cpu measures the same on the CPU")
     name = torch.cuda.get_device_name() if options.device == "cuda" else "No GPU"
-    print(f"{name}, {machine.cores()} cores, torch {torch.__version__}.\n")
-    for part in options.parts or parts:
-        parts[part](options)
+    with tempfile.TemporaryDirectory() as scratch:
+        out = options.out or Path(scratch)
+        out.mkdir(parents=True, exist_ok=True)
+        for part in options.parts or parts:
+            with copied_to(out / f"{part}.md"):
+                print(f"{part}: {name}, {machine.cores()} cores, torch {torch.__version__}.\n")
+                parts[part](options)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from qfleet.fleets.on_ray.shells import ActorShell, LearnerShell
 from qfleet.fleets.on_ray.user_code import UserCode
 from scale_replay import plan_of, start_shard
 
-PUBLISHES_PER_SECOND = 6
+PUBLISHES_PER_SECOND = 4
 PACKETS_PER_SECOND = 50
 """About what 50,000 samples a second come to, at 4 samples per insert."""
 
@@ -26,13 +26,20 @@ class Spent(NamedTuple):
 
 
 class Publisher(LearnerShell):
+    def start(self, plan, code) -> None:
+        import torch
+
+        super().start(plan, code)
+        self._learner.step.compute_in(torch.bfloat16)  # as on a GPU
+
     def run(self, shard, seconds: float) -> Spent:
         self._shards, cpu = [shard], time.process_time()
         times = sum(bool(self.publish()) for _ in _ticks(PUBLISHES_PER_SECOND, seconds))
         return Spent(time.process_time() - cpu, times)
 
     def weights_bytes(self) -> int:
-        return self._learner.weights().flat.nbytes
+        sent = self._learner.for_actors(self._learner.weights())
+        return sum(array.nbytes for array in sent.tensors().values())
 
 
 class Loaders:

@@ -14,8 +14,10 @@ from qfleet.capacity.plan import check_env, plan_local
 from qfleet.settings.sources import load_config
 from qfleet_core import gpus
 from qfleet_core.sizing import GB
+from qfleet_core.spec import Spec
 from qfleet_learner import learner
-from qfleet_learner.learner import Learner, choose_device
+from qfleet_learner.device import choose_device, gpu_slots
+from qfleet_learner.learner import Learner
 
 
 @pytest.fixture
@@ -107,3 +109,21 @@ def test_a_learner_refuses_a_cache_beyond_what_is_free_on_its_card(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (3 * GB, 8 * GB))
     with pytest.raises(qfleet.TrainingError, match=r"takes 4\.0 GB .* room for 3\.0 GB"):
         Learner(config, spec)
+
+
+@pytest.mark.parametrize(
+    ("preset", "free_gb", "least_gb", "most_gb"),
+    [
+        ("apex", 23, 19.4, 21),  # an L4, and two million transitions of 9.7 kB
+        ("apex", 8, 4, 6),
+        ("apex", 2, 0, 0),
+        ("btr", 16, 7.9, 8),  # its actors are on the card too
+    ],
+)
+def test_the_cache_takes_a_cards_free_memory_less_a_reserve(
+    monkeypatch, preset, free_gb, least_gb, most_gb
+):
+    config, spec = load_config(preset), Spec((84, 84), "uint8", 4, 18, scale=1 / 255)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (free_gb * GB, 80 * GB))
+    cached_gb = gpu_slots(config, spec) * config.chunk_frames * 84 * 84 / GB
+    assert least_gb <= cached_gb <= most_gb

@@ -1,11 +1,14 @@
 """bfloat16 and recorded updates against the plain float32 one, on the CPU and on any GPU."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from qfleet.settings.sources import load_config
 from qfleet_core import layers
 from qfleet_core.config import Config
 from qfleet_core.spec import Spec
@@ -20,6 +23,7 @@ SIZE = 32
 ENV = {"id": "Any-v0", "clip_rewards": True}
 CNN = {"kind": "cnn", "convolutions": [[8, 4, 2], [8, 3, 1]], "hidden": [16]}
 IMPALA = {"kind": "impala", "impala_width": 1, "spectral_norm": True, "hidden": [16]}
+IMPALA |= {"pool_size": 3}  # from 2×2, so that its windows overlap as btr's do
 MOTION = {"centre_images": True, "frame_differences": True}
 UNSCALED = {"standardise_observations": False, "scale_values": False}
 POOLED = {"position_bias": True, "residual_layers": 1, "pool_channels": 16, "pool_size": 1}
@@ -124,6 +128,24 @@ def test_a_recorded_update_follows_new_batches_rates_noise_and_targets(recipe, d
     tolerance = 0 if device == "cpu" else 0.02
     assert distance(errors, plain_errors) <= tolerance
     assert distance(movement, plain_movement) <= tolerance
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", DEVICES)
+def test_btrs_own_network_is_recorded_with_its_pooling(device):
+    config = load_config("btr", {"learner.device": device, "learner.cache_gb": 0})
+    spec = Spec((84, 84), "uint8", stack=4, actions=3, scale=1 / 255)
+    rng = torch.Generator().manual_seed(0)
+    now, then = torch.randint(256, (2, SIZE, 4, 84, 84), dtype=torch.uint8, generator=rng)
+    batch = next(batches(1))._replace(observations=now, next_observations=then)
+    batch = mapped(batch, lambda tensor: tensor[:8].to(device))
+    step, record = Learner(config, spec).step, taped if device == "cpu" else cuda_graph
+    assert step.online.torsos[0][-1].output_size == 6
+    assert speed_up(step, batch, torch.float32, record) == ["float32", "graph"]
+    if device == "cpu":
+        without = partial(taped, leave_out="adaptive_max_pool2d.default")
+        notes = speed_up(Learner(config, spec).step, batch, torch.float32, without)
+        assert notes[1].startswith("graph refused (")
 
 
 @pytest.mark.parametrize(("recipe", "threads"), [("dqn", 1), ("pong", 1), ("btr", 2)])

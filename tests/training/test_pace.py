@@ -80,3 +80,20 @@ def test_auto_waits_for_fresh_readings_after_each_change():
         status = Status(run="", env_id="", actors_busy=0.5, learner_busy=1, **fields)
         actors = scaler.wanted(status, cores=64)
     assert actors == 10
+
+
+@pytest.mark.parametrize("preset", ["atari", "apex", "dqn", "pong"])
+@pytest.mark.parametrize(("needed", "cores"), [(6, 16), (30, 64), (117, 192), (117, 16)])
+def test_an_atari_preset_fills_a_gpu_within_a_minute(preset, needed, cores):
+    """An actor makes 2,000 steps a second, and takes ten seconds to start."""
+    config = load_config(preset)
+    scaler, actors, wanted, asked_at = AutoScaler(config), 1, 1, 0
+    for second in range(60):
+        actors = wanted if second >= asked_at + 10 else actors
+        fields = {"actors": actors, "actors_wanted": wanted, "train_seconds": second}
+        fields |= {"learner_busy": min(1, actors / needed), "actors_busy": min(1, needed / actors)}
+        warm = 2000 * second > config.warmup_transitions
+        status = Status(run="", env_id="", device="cuda", updates=int(warm), **fields)
+        if (new := scaler.wanted(status, cores)) != wanted:
+            wanted, asked_at = new, second
+    assert min(needed, cores - 1) <= actors <= min(1.2 * needed + 1, cores - 1)

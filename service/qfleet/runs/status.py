@@ -227,12 +227,12 @@ def busiest(actors: float, learner: float, replay: float) -> Bottleneck:
 
 
 def balanced_count(
-    actors: int, actors_busy: float, others_busy: float, most_growth: float = 2
+    actors: int, actors_busy: float, others_busy: float, most_growth: float = 2, aim: float = FULL
 ) -> int:
-    """The actors that keep the busiest other role fed, and that are not idle themselves."""
+    """The actors that keep the busiest other role `aim` busy, and that are not idle themselves."""
     others_busy = max(others_busy, 1e-9)
     if actors_busy > others_busy:
-        return math.ceil(actors * min(most_growth, max(1, FULL / others_busy)))
+        return math.ceil(actors * min(most_growth, max(1, aim / others_busy)))
     return max(1, math.ceil(actors * min(1, actors_busy / others_busy / FULL)))
 
 

@@ -26,9 +26,9 @@ class AutoScaler:
         if status.train_seconds - self._steady_since < SETTLE_SECONDS:
             return status.actors_wanted
         # A GPU may want a hundred actors, and idles at a cost until it has them.
-        growth = self._most if status.device == "cuda" else 2
-        count = balanced_count(status.actors, status.actors_busy, status.learner_busy, growth)
-        if status.learner_busy >= FULL - 0.1 or status.actors_busy <= FULL:  # not worth a machine
+        growth, aim = (self._most, 1.0) if status.device == "cuda" else (2, FULL)
+        count = balanced_count(status.actors, status.actors_busy, status.learner_busy, growth, aim)
+        if status.learner_busy >= aim - 0.1 or status.actors_busy <= FULL:  # not worth a machine
             count = min(count, status.actors)
         count = min(count, most_actors(self._config, cores), self._most)
         count = max(count, self._config.actors.min_count)

@@ -1,8 +1,6 @@
 # Ape-X (Horgan et al. 2018), for any Atari env.id.
 # The optimiser is Adam, not the paper's RMSProp.
 preset: dqn
-actors:
-  count: auto
 exploration:
   kind: ladder
 network:

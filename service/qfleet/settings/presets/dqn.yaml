@@ -4,6 +4,8 @@ env:
   id: ALE/Pong-v5
   frame_stack: 4
   clip_rewards: true
+actors:
+  count: auto
 exploration:
   epsilon: {start: 1.0, end: 0.01, env_steps: 1_000_000}
 network:

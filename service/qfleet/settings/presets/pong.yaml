@@ -4,6 +4,8 @@ env:
   kwargs: {repeat_action_probability: 0, img_height: 42, img_width: 42}
   frame_stack: 4
   clip_rewards: true
+actors:
+  count: auto
 exploration:
   epsilon: {start: 1.0, end: 0.01, env_steps: 20_000}
 network:
