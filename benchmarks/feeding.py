@@ -24,18 +24,19 @@ from qfleet.fleets.on_ray import fleet
 from qfleet.settings.sources import load_config
 
 WORK = {
+    "preset": "apex",
     "env.id": "ALE/Seaquest-v5",
     "replay.samples_per_insert": 4,
     "learner": {"device": "cpu", "precision": "bfloat16", "threads": 1, "cache_gb": 0},
     "eval.episodes": 0,
 }
-_PLAYED_TRANSITIONS = 8192
+_PLAYED_TRANSITIONS = 16_384
 _SETTLING_SECONDS = 5
 
 
 def measure(update_ms: float, packets: list, options) -> dict:
-    settings = WORK | {"actors.count": options.actors}
-    settings["stop.seconds"] = _SETTLING_SECONDS + options.seconds
+    seconds = _SETTLING_SECONDS + options.seconds
+    settings = [*options.set, f"actors.count={options.actors}", f"stop.seconds={seconds}"]
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch) / "ends.npy"
         shells = {
@@ -43,7 +44,7 @@ def measure(update_ms: float, packets: list, options) -> dict:
             "ActorShell": type("Actor", (SyntheticActor,), {"packets": packets}),
         }
         with mock.patch.multiple(fleet, **shells):
-            status = qfleet.train("apex", settings, out=Path(scratch) / "run", progress=False)
+            status = qfleet.train(WORK, settings, out=Path(scratch) / "run", progress=False)
         ends = np.load(log)
     # Back from the last update, so that the time is all within the run.
     updates = np.count_nonzero(ends > ends[-1] - options.seconds)
@@ -59,10 +60,13 @@ def main() -> None:
     parser.add_argument("--update-ms", type=float, nargs="+", default=[2.0], help="(2)")
     parser.add_argument("--seconds", type=count, default=20, help="that are measured (20)")
     parser.add_argument("--actors", type=count, default=2, help="synthetic ones (2)")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="an override; repeatable"
+    )
     parser.add_argument("--json", action="store_true", help="print a line for each device")
     options = parser.parse_args()
     importable_by_workers()
-    played = list(random_packets(load_config("apex", WORK), _PLAYED_TRANSITIONS))
+    played = list(random_packets(load_config(WORK, options.set), _PLAYED_TRANSITIONS))
     packets = played[len(played) // 2 :]  # the first show little but the opening screen
     results = (measure(update_ms, packets, options) for update_ms in options.update_ms)
     if options.json:

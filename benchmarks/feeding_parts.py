@@ -26,9 +26,10 @@ class Event:
 
 
 class StandInLearner(LearnerShell):
-    """Frames go to torch's meta device, which drops them, by the route that a GPU's take.
+    """Decoded frames go to torch's meta device, which drops them, by the route that a GPU's take.
 
-    An update takes its place in the device's queue, and every download waits for that queue.
+    An update takes its place in the device's queue, and every download waits for that queue. The
+    host does the device's smaller jobs itself, such as copying the weights.
     """
 
     ms: float
@@ -39,6 +40,7 @@ class StandInLearner(LearnerShell):
         import torch
 
         from qfleet_learner import staging
+        from qfleet_learner.capture import captured
         from qfleet_learner.feed import Feed
         from qfleet_learner.objective import Outcome
 
@@ -47,15 +49,24 @@ class StandInLearner(LearnerShell):
         sized = plan.config.learner.model_copy(update={"cache_gb": None})
         slots = cache_slots(plan.config.model_copy(update={"learner": sized}), plan.spec, 80 * GB)
         feed = learner.feed = Feed(plan.config, plan.spec, slots, torch.device("meta"))
+        # The meta device would take longer to skip these two kernels than a GPU takes to launch one.
+        torch.index_select = lambda *_, **__: None
+        feed._frames, feed._device = SimpleNamespace(index_fill_=lambda *_: None), learner.device
         blank, read = torch.zeros(1, *plan.spec.stack_shape, dtype=torch.uint8), feed.read
-        feed.read = lambda draw: (batch._replace(observations=blank) for batch in read(draw))
+        stacks = {"observations": blank, "next_observations": blank}
+        feed.read = lambda draw: (batch._replace(**stacks) for batch in read(draw))
+        errors = torch.rand(size)
+        outcome = Outcome(errors, errors, dict.fromkeys(("q_mean", "td_error"), errors))
 
-        def descend(_) -> Outcome:
+        def launch() -> None:
             self._ends.append(max(self._ends[-1], time.monotonic()) + self.ms / 1e3)
-            errors = torch.rand(size)
-            return Outcome(errors, errors, dict.fromkeys(("q_mean", "td_error"), errors))
+            errors.uniform_()
 
-        learner.method, learner.step.descend = "stand-in", descend
+        def prepare(batch) -> None:
+            learner.step.descend = captured(None, batch, None, lambda *_: (launch, outcome))
+            learner.method = "stand-in"
+
+        learner.prepare = prepare
         learner.step.compute_in(torch.bfloat16)
         staging.writable_by_host = lambda _: False
         staging.end_of_queue = lambda: Event(self._ends[-1])

@@ -15,8 +15,8 @@ from qfleet_core.spec import Array, Spec
 from qfleet_learner import staging
 from qfleet_learner.losses import importance_weights
 
-MAX_TRANSFER_BYTES = 2**26
-"""Arrivals go to the device in pieces of this size, so that a refill pins little memory."""
+MAX_TRANSFER_BYTES = 2**22
+"""Arrivals go to the device in pieces of this size, so that little memory is pinned."""
 
 _Numbers = TypeVar("_Numbers", int, Array)
 

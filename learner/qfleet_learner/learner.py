@@ -30,7 +30,10 @@ from qfleet_learner.staging import Download, upload
 from qfleet_learner.trial import speed_up
 from qfleet_learner.update import UpdateStep
 
-_MOMENT_SECONDS = 0.001
+_DRAWS_AHEAD = 2
+"""The most that the device may have in its queue when the host goes for the next draw. With one, it
+runs dry whenever publishing and the end of a shift fall together."""
+_MOMENT_SECONDS = 0.002
 _INSPECT_EVERY_UPDATES = 500
 _REPORTED = ("loss", "q_mean", "td_error", "gradient_norm", "targets_beyond_bins")
 
@@ -81,7 +84,7 @@ class Learner:
 
         The cache takes in the draw at once, so the next one can be asked for straight away. With
         `overlap` it ends while the device is still at work, and results that are not ready come
-        with the next draw's, or from `collect`. The host is never more than that one draw ahead.
+        with a later draw's, or from `collect`.
         """
         started = time.perf_counter()
         batches = self.feed.read(draw)
@@ -203,7 +206,8 @@ class Learner:
     ) -> Iterator[Result | None]:
         config, outbox = self._config.learner, self._outbox
         learning_rate = config.learning_rate.at(draw.env_steps)
-        outcomes, own_results = list[Outcome](), 1
+        outcomes = list[Outcome]()
+        outbox.begin_draw()
         for batch in batches:
             if not outcomes:
                 self._follow_units(draw, batch)
@@ -213,11 +217,10 @@ class Learner:
             self._witness = batch.observations[:1].clone()
             if self.step.updates % config.publish_period_updates == 0:
                 outbox.put(*self._snapshot())
-                own_results += 1
             yield from outbox.take()
             yield None
         outbox.put(*self._summary(draw, outcomes))
-        yield from outbox.take(own_results if overlap else 0)
+        yield from outbox.take(_DRAWS_AHEAD if overlap else 0)
         yield None
 
     def _snapshot(self) -> tuple[list[Tensor], Callable[[list[Array]], list[Weights]]]:

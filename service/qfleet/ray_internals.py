@@ -35,6 +35,12 @@ _NO_AGENTS = {
     "--runtime_env_agent_port": "-1",
 }
 _REGISTER_SECONDS = 5.0
+_SETTINGS = {
+    "enable_metrics_collection": False,
+    # Packets and draws travel in their calls. Above 100 kB they would take the object store, which
+    # costs several times the CPU.
+    "max_direct_call_object_size": 4_000_000,
+}
 
 
 def init(**options: Any) -> None:
@@ -53,7 +59,7 @@ def isolated(temp_folder: str | None) -> Iterator[dict[str, Any]]:
         replaced(services, start_api_server=lambda *_, **__: (None, None)),
         replaced(node, Node=LeanNode),
     ):
-        yield {"_temp_dir": temp_folder, "_system_config": {"enable_metrics_collection": False}}
+        yield {"_temp_dir": temp_folder, "_system_config": dict(_SETTINGS)}
 
 
 class LeanNode(node.Node):

@@ -114,7 +114,7 @@ def test_a_learner_refuses_a_cache_beyond_what_is_free_on_its_card(monkeypatch):
 @pytest.mark.parametrize(
     ("preset", "free_gb", "least_gb", "most_gb"),
     [
-        ("apex", 23, 19.4, 21),  # an L4, and two million transitions of 9.7 kB
+        ("apex", 23, 17.2, 21),  # an L4, and two million transitions of 8.6 kB
         ("apex", 8, 4, 6),
         ("apex", 2, 0, 0),
         ("btr", 16, 7.9, 8),  # its actors are on the card too

@@ -1,4 +1,4 @@
-"""The learner a draw ahead of its device, against the same learner with no queue between them."""
+"""The learner two draws ahead of its device, against the same learner with no queue between them."""
 
 from functools import cache
 
@@ -67,7 +67,8 @@ def test_late_priorities_and_weights_are_those_of_a_device_with_no_queue(monkeyp
     learner = new_learner()
     with device:
         found = results_by_draw(learner, overlap)
-    wanted = [nothing, *wanted] if overlap else [*wanted, nothing]
+    late = [nothing, nothing, *wanted[:-2], wanted[-2] + wanted[-1]]
+    wanted = late if overlap else [*wanted, nothing]
     assert list(map(numbers, found)) == list(map(numbers, wanted))
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -22,6 +23,9 @@ from qfleet_replay import snapshots
 from qfleet_replay.gate import Gate
 from qfleet_replay.replay import Replay
 
+_GATHER_SECONDS = 0.05
+"""How long a draw may wait to be a full one. A call costs as much as sampling several batches."""
+
 
 class Published(NamedTuple):
     """Weights in the object store. The wrapper keeps Ray from fetching them on the way."""
@@ -31,6 +35,10 @@ class Published(NamedTuple):
     """To what actors load."""
     exact: Any = None
     """To the unrounded weights, which only the supervisor fetches."""
+
+    @property
+    def id(self) -> bytes:
+        return bytes(self.reference.binary())
 
     @property
     def for_actors(self) -> "Published":
@@ -44,6 +52,7 @@ class Receipt(NamedTuple):
     admitted: int
     env_steps: int
     weights: Published | None
+    """Unless the actor has them."""
 
 
 class Grant(NamedTuple):
@@ -76,26 +85,34 @@ class ReplayShell:
         self._shards = shards
         self._gate.resume(env_steps, stored, sampler_state)
 
-    async def insert(self, packet: Packet) -> Receipt | None:
+    async def insert(self, packet: Packet, loaded: bytes | None = None) -> Receipt | None:
         """Waits until the gate admits the packet. A retry is dropped, and gets no receipt."""
         if not self._replay.claim(packet):
             return None
         admit = self.admit if self._index == 0 else self._shards[0].admit.remote
-        receipt: Receipt = await admit(len(packet.transitions), packet.weights_version)
+        receipt: Receipt = await admit(len(packet.transitions), packet.weights_version, loaded)
         self._replay.insert(packet, receipt.admitted)
         return receipt
 
-    async def admit(self, transitions: int, weights_version: int) -> Receipt:
+    async def admit(
+        self, transitions: int, weights_version: int, loaded: bytes | None = None
+    ) -> Receipt:
+        """`loaded` is the id of the actor's weights. Ray's accounts make each reference costly."""
         async with self._line:
             while not self._gate.may_insert:
                 await self._change()
             admitted = self._gate.admit(transitions, weights_version)
         self._changed.set()
-        return Receipt(admitted, self._gate.env_steps, self._weights)
+        news = self._weights if self._weights and self._weights.id != loaded else None
+        return Receipt(admitted, self._gate.env_steps, news)
 
     async def grant(self, caches: list[CacheState]) -> Grant | None:
         """Waits until a batch has been earned. None means that no more will be."""
         gate, others = self._gate, self._shards[1:]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_GATHER_SECONDS):
+                while gate.may_insert:
+                    await self._change()
         while not gate.exhausted:
             if not gate.may_draw:
                 await self._change()

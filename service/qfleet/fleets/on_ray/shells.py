@@ -158,13 +158,13 @@ class ActorShell:
 
     def _send(self, packet: Packet) -> None:
         shard = self._shards[(self._index + packet.sequence) % len(self._shards)]
-        self._sent, self._receipt = packet, shard.insert.remote(packet)
+        self._sent, self._receipt = packet, shard.insert.remote(packet, self._loaded)
 
     def _load(self, weights: Published | None) -> None:
         # Not "newer than": a restored learner's weights are older, and must arrive all the same.
-        if weights and weights.reference.binary() != self._loaded:
+        if weights and weights.id != self._loaded:
             self._actor.load(_get(weights.reference))
-            self._loaded = weights.reference.binary()
+            self._loaded = weights.id
 
 
 class LearnerShift(NamedTuple):

@@ -1,6 +1,9 @@
 # Ape-X (Horgan et al. 2018), for any Atari env.id.
 # The optimiser is Adam, not the paper's RMSProp.
 preset: dqn
+actors:
+  envs_per_actor: 32
+  chunk_steps: 32
 exploration:
   kind: ladder
 network:
@@ -21,6 +24,6 @@ learner:
   max_gradient_norm: 40
   target_period_updates: 2500
   publish_period_updates: 100
-  prefetch_batches: 16
+  prefetch_batches: 32
 stop:
   env_steps: 50_000_000
