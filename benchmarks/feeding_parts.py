@@ -49,7 +49,7 @@ class StandInLearner(LearnerShell):
         sized = plan.config.learner.model_copy(update={"cache_gb": None})
         slots = cache_slots(plan.config.model_copy(update={"learner": sized}), plan.spec, 80 * GB)
         feed = learner.feed = Feed(plan.config, plan.spec, slots, torch.device("meta"))
-        # The meta device would take longer to skip these two kernels than a GPU takes to launch one.
+        # The meta device takes longer to skip these two kernels than a GPU takes to launch them.
         torch.index_select = lambda *_, **__: None
         feed._frames, feed._device = SimpleNamespace(index_fill_=lambda *_: None), learner.device
         blank, read = torch.zeros(1, *plan.spec.stack_shape, dtype=torch.uint8), feed.read

@@ -1,4 +1,4 @@
-"""The learner two draws ahead of its device, against the same learner with no queue between them."""
+"""The learner two draws ahead of its device, against one with no queue between them."""
 
 from functools import cache
 
