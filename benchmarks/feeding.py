@@ -32,10 +32,11 @@ WORK = {
 }
 _PLAYED_TRANSITIONS = 16_384
 _SETTLING_SECONDS = 5
+"""From the first update until the measurement. The run has as long again for its warm-up."""
 
 
 def measure(update_ms: float, packets: list, options) -> dict:
-    seconds = _SETTLING_SECONDS + options.seconds
+    seconds = 2 * _SETTLING_SECONDS + options.seconds
     settings = [*options.set, f"actors.count={options.actors}", f"stop.seconds={seconds}"]
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch) / "ends.npy"
@@ -46,8 +47,8 @@ def measure(update_ms: float, packets: list, options) -> dict:
         with mock.patch.multiple(fleet, **shells):
             status = qfleet.train(WORK, settings, out=Path(scratch) / "run", progress=False)
         ends = np.load(log)
-    # Back from the last update, so that the time is all within the run.
-    updates = np.count_nonzero(ends > ends[-1] - options.seconds)
+    since = ends - ends[1] - _SETTLING_SECONDS
+    updates = np.count_nonzero((since > 0) & (since <= options.seconds))
     return {
         "update_ms": update_ms,
         "device_busy": updates * update_ms / 1e3 / options.seconds,
@@ -58,7 +59,7 @@ def measure(update_ms: float, packets: list, options) -> dict:
 def main() -> None:
     parser = options_parser(__doc__)
     parser.add_argument("--update-ms", type=float, nargs="+", default=[2.0], help="(2)")
-    parser.add_argument("--seconds", type=count, default=20, help="that are measured (20)")
+    parser.add_argument("--seconds", type=count, default=40, help="that are measured (40)")
     parser.add_argument("--actors", type=count, default=2, help="synthetic ones (2)")
     parser.add_argument(
         "--set", action="append", default=[], metavar="KEY=VALUE", help="an override; repeatable"

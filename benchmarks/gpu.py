@@ -36,8 +36,7 @@ def selftest(options) -> None:
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         for line in process.stdout:
             print(line, end="", flush=True)
-    if process.returncode:
-        sys.exit(process.returncode)
+    print(f"\nExit code {process.returncode}.\n")
 
 
 def learner(options) -> None:

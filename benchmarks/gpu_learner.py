@@ -1,6 +1,7 @@
 """The learner alone, beside a plain PyTorch loop, for benchmarks/gpu.py."""
 
 import copy
+import gc
 import itertools
 import pickle
 from collections.abc import Callable, Iterator
@@ -58,7 +59,7 @@ def plain_loop(config, spec, device: str) -> Callable[[], int]:
             wanted = rewards + 0.97 * target(following).gather(1, best)
         q = online(now).gather(1, actions)
         adam.zero_grad()
-        (weights * functional.huber_loss(q, wanted, reduction="none")).mean().backward()
+        (weights * functional.mse_loss(q, wanted, reduction="none")).mean().backward()
         nn.utils.clip_grad_norm_(online.parameters(), config.learner.max_gradient_norm)
         adam.step()
         return (wanted - q).detach()
@@ -91,10 +92,9 @@ def fed_learner(config, spec, recording: list[bytes]) -> tuple[Learner, Callable
 def learner_rows(options) -> Iterator[tuple[str, ...]]:
     replay = {"capacity": options.transitions, "warmup_transitions": 0}
     work = {"env.id": "ALE/Seaquest-v5", "replay": replay, "stop.env_steps": None}
-    work["replay.samples_per_insert"] = SAMPLES_PER_INSERT
+    work |= {"replay.samples_per_insert": SAMPLES_PER_INSERT, "actors.device": "cpu"}
     config = load_config("apex", work)
     spec = check_env(config).spec
-    recording = list(map(pickle.dumps, random_packets(config, RECORDED_TRANSITIONS)))
     timing = {"seconds": options.seconds, "repeats": options.repeats}
 
     torch.backends.cudnn.benchmark = True
@@ -105,9 +105,11 @@ def learner_rows(options) -> Iterator[tuple[str, ...]]:
         if options.device == "cpu" and "learner.cuda_graph" in settings:
             continue
         config = load_config(preset, work | settings | {"learner.device": options.device})
+        recording = list(map(pickle.dumps, random_packets(config, RECORDED_TRANSITIONS)))
         learner, train = fed_learner(config, spec, recording)
         ours = rates(train, **timing)
         ratio = f"{median(ours) / median(plain):.2f}" if preset == "apex" else ""
         yield name, learner.method, median_and_spread(ours), ratio
         del learner, train
+        gc.collect()
         torch.cuda.empty_cache()  # the next cache is sized from the free memory

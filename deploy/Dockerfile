@@ -18,10 +18,12 @@ RUN useradd --create-home --uid 1000 qfleet \
     && install -d -o qfleet /runs \
     && echo '{}' >/home/qfleet/ray_bootstrap_config.yaml
 
+# Packets and draws cost less inside their calls than in the object store.
 # GKE mounts the driver in /usr/local/nvidia, and leaves it to the image to look there.
 ENV RAY_AUTH_MODE=token \
     RAY_USAGE_STATS_ENABLED=0 \
     RAY_USAGE_STATS_REPORT_URL=disabled \
+    RAY_max_direct_call_object_size=4000000 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     PATH=$PATH:/usr/local/nvidia/bin

@@ -9,5 +9,7 @@ if [ ! -e "$HOME/venv" ]; then
     # Ray runs each command in a shell that reads this file.
     echo 'export PATH="$HOME/venv/bin:$PATH"' >>"$HOME/.bashrc"
     echo 'export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled' >>"$HOME/.bashrc"
+    # Packets and draws cost less inside their calls than in the object store.
+    echo 'export RAY_max_direct_call_object_size=4000000' >>"$HOME/.bashrc"
 fi
 PATH="$HOME/venv/bin:$PATH" sh "$(dirname "$0")/install.sh" "$@"

@@ -104,7 +104,7 @@ class ActorsConfig(Section):
     min_count: Annotated[Count, Field(le=MAX_ACTORS)] = 1
     """The fewest actors under `auto`: the number that it starts with, and that `--serial` keeps."""
     max_count: Annotated[Count, Field(le=MAX_ACTORS)] | None = None
-    """The most actors under `auto`. By default, what the live cores hold beside the learner."""
+    """The most actors under `auto`. By default, what the free cores hold beside the learner."""
     envs_per_actor: Annotated[Count, Field(le=4096)] = 16
     """Environments that each actor steps, with one forward pass for all."""
     chunk_steps: Annotated[Count, Field(le=1024)] = 16

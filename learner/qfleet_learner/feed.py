@@ -16,7 +16,7 @@ from qfleet_learner import staging
 from qfleet_learner.losses import importance_weights
 
 MAX_TRANSFER_BYTES = 2**22
-"""Arrivals go to the device in pieces of this size, so that little memory is pinned."""
+"""Arrivals go to the device in pieces of this size, whose memory is soon used again."""
 
 _Numbers = TypeVar("_Numbers", int, Array)
 

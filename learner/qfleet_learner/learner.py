@@ -246,7 +246,7 @@ class Learner:
             tensors.append(self.step.optimiser.share_below_epsilon())
             self._inspected_updates = updates
         # Without the chunks, which would outlive their draw.
-        parts = [(p.shard, p.replay_id, p.keys, p.places) for p in draw.parts]
+        parts = [(p.shard, p.replay_id, p.keys.copy(), p.places.copy()) for p in draw.parts]
         count = len(outcomes)
 
         def unpack(arrays: list[Array]) -> Iterator[Priorities]:

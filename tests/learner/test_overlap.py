@@ -67,7 +67,8 @@ def test_late_priorities_and_weights_are_those_of_a_device_with_no_queue(monkeyp
     learner = new_learner()
     with device:
         found = results_by_draw(learner, overlap)
-    late = [nothing, nothing, *wanted[:-2], wanted[-2] + wanted[-1]]
+    # In the second draw, the host reads once whether rewards have been seen.
+    late = [nothing, wanted[0], nothing, *wanted[1:-2], wanted[-2] + wanted[-1]]
     wanted = late if overlap else [*wanted, nothing]
     assert list(map(numbers, found)) == list(map(numbers, wanted))
 

@@ -1,13 +1,23 @@
+from unittest import mock
+
 import pytest
 
 import qfleet
+from acting import set_up
+from qfleet.capacity import machine
+from qfleet.capacity.footprint import Sizes
+from qfleet.capacity.plan import Plan
+from qfleet.fleets.on_ray import capacity
+from qfleet.fleets.on_ray.nodes import Node
+from qfleet.fleets.on_ray.placement import Placement
 from qfleet.fleets.serial import SerialFleet
 from qfleet.runs.folder import RunFolder
 from qfleet.runs.status import Status, balanced_count
 from qfleet.settings.sources import load_config
-from qfleet.training.scaling import AutoScaler
+from qfleet.training.scaling import AutoScaler, most_actors
 from qfleet_core.records import Evaluation
 from qfleet_core.seeds import Stream
+from qfleet_core.sizing import GB
 
 
 @pytest.mark.parametrize(
@@ -97,3 +107,25 @@ def test_an_atari_preset_fills_a_gpu_within_a_minute(preset, needed, cores):
         if (new := scaler.wanted(status, cores)) != wanted:
             wanted, asked_at = new, second
     assert min(needed, cores - 1) <= actors <= min(1.2 * needed + 1, cores - 1)
+
+
+@pytest.mark.parametrize(("overflow", "wanted"), [(False, 11), (True, 26)])
+def test_auto_counts_only_the_cores_that_its_actors_could_have(overflow, wanted):
+    """Of the worker's 16, this run has three, and another run five."""
+    head = Node("head", {"CPU": 16, "GPU": 1}, {"CPU": 16})
+    nodes = [head, Node("worker", {"CPU": 16}, {"CPU": 8})]
+    placement = Placement(False, head, 1, 0, 1, gpu_nodes=("head",), overflow=overflow)
+    assert most_actors(load_config("apex"), placement.cores_in_reach(nodes, 3)) == wanted
+
+
+def test_actors_never_take_the_memory_that_the_replay_has_yet_to_fill(monkeypatch):
+    config, spec = set_up("worlds:Counter-v0", {"replay.capacity": 16_000_000})
+    plan = Plan(config, spec, 20 * GB, cores=64, sizes=Sizes(chunk_bytes=16_000))
+    monkeypatch.setattr(machine, "free_memory_bytes", lambda: 24 * GB)
+    monkeypatch.setattr(capacity, "live_nodes", list)
+    placement = mock.Mock(private=True, shortfall=lambda *_: None)
+    room = capacity.Capacity(plan, mock.Mock(reserving=lambda _: placement), None, print)
+    room.check(4)
+    assert 30 * plan.role_bytes["actor"] < 0.8 * 24 * GB
+    with pytest.raises(qfleet.BadInputError, match="free beside a full replay"):
+        room.check(30)

@@ -69,6 +69,11 @@ def replay_budget(run: Footprint, free_bytes: int, overhead: Callable[[Footprint
     )
 
 
+def at_its_fullest(run: Footprint) -> int:
+    """A local run, with its first actors."""
+    return run.local_bytes() + _needed(run)
+
+
 def _needed(run: Footprint) -> int:
     return full_bytes(run.config, run.config.replay.capacity, run.sizes.chunk_bytes)
 

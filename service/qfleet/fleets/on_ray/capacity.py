@@ -6,11 +6,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from qfleet.capacity import machine, memory
+from qfleet.capacity.footprint import Footprint
 from qfleet.capacity.plan import Plan
 from qfleet.fleets.on_ray import autoscaler
 from qfleet.fleets.on_ray.ledger import EXPIRY_SECONDS, Account, Claim, Stage, View
 from qfleet.fleets.on_ray.member import Member
-from qfleet.fleets.on_ray.nodes import Node, in_words, live_nodes, total
+from qfleet.fleets.on_ray.nodes import Node, in_words, live_nodes
 from qfleet.fleets.on_ray.placement import Placement
 from qfleet.fleets.on_ray.roster import Roster
 from qfleet.runs.roles import KEEPERS, PLAYERS, Role
@@ -62,6 +63,9 @@ class Capacity:
         self._claim: Claim | None = None
         self._home_has_room, self._way_made_by = True, 0.0
         self._moved_at, self._patience_seconds = 0.0, _SLOW_START_SECONDS
+        run = Footprint(plan.config, plan.spec, plan.sizes)
+        self._spare_bytes = machine.free_memory_bytes() - memory.at_its_fullest(run)
+        """Of a private Ray's machine, once the replay and the cache have filled."""
 
     def check(self, actors: int) -> None:
         """Refuses a count that no amount of waiting would make possible."""
@@ -73,11 +77,13 @@ class Capacity:
             )
         if not self.placement.private:
             return
-        needed = (actors - self.wanted) * self._plan.role_bytes["actor"]
-        if needed > 0.8 * (free := machine.free_memory_bytes()):
+        each = self._plan.role_bytes["actor"]
+        spare = self._spare_bytes - (self.wanted - config.actors.first_count) * each
+        free = max(0, min(spare, int(0.8 * machine.free_memory_bytes())))
+        if (needed := (actors - self.wanted) * each) > free:
             raise BadInputError(
                 f"{actors} actors need about {memory.size(needed)} more memory, and "
-                f"{memory.size(free)} is free."
+                f"{memory.size(free)} is free beside a full replay."
             )
         if shortfall := self.placement.shortfall(actors, live_nodes()):
             raise BadInputError(shortfall)
@@ -98,7 +104,8 @@ class Capacity:
             self.missing = self._account.failure or self.missing
             return
         view = view._replace(nodes=[node for node in view.nodes if node.id not in lost])
-        self.cores, self._claim = int(total(view.nodes, "CPU")), None
+        placed = sum(1 for _ in roster.placed("actor"))
+        self.cores, self._claim = self.placement.cores_in_reach(view.nodes, placed), None
         missing = self._stay(view.nodes, roster) if self.housed else self._seek(view, roster)
         if missing and view.refused:
             missing += " That is beyond the autoscaler's limits."

@@ -107,6 +107,12 @@ class Placement:
         needs = self.needs(role)
         return [node for node in nodes if node.id not in barred and node.fits(needs)]
 
+    def cores_in_reach(self, nodes: list[Node], placed_actors: int) -> int:
+        """Those that the run's actors hold or could take now, and the learner's."""
+        barred = () if self.overflow else self.gpu_nodes
+        free = sum(node.free.get("CPU", 0) for node in nodes if node.id not in barred)
+        return int(free) + placed_actors * self.actor_cpus + bool(barred)
+
     def settled(self, nodes: list[Node], roles: list[Role]) -> "Placement | str":
         """At a home that leaves room for one of each of `roles`, or else what is lacking."""
         lacking = f"{in_words(self.home_needs)} free for the learner and the replay"

@@ -58,7 +58,7 @@ class Receipt(NamedTuple):
 class Grant(NamedTuple):
     env_steps: int
     parts: list[Any]
-    """Shard 0's part, and references to the others', which go straight to the learner."""
+    """Shard 0's part, and references to the others', which the learner fetches."""
 
 
 class ReplayShell:
