@@ -10,6 +10,7 @@ the supervisor are real.
 """
 
 import json
+import math
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -40,9 +41,10 @@ def measure(update_ms: float, packets: list, options) -> dict:
     settings = [*options.set, f"actors.count={options.actors}", f"stop.seconds={seconds}"]
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch) / "ends.npy"
+        pace = {"packets": packets, "steps_per_second": options.actor_steps}
         shells = {
             "LearnerShell": type("Learner", (StandInLearner,), {"ms": update_ms, "log": log}),
-            "ActorShell": type("Actor", (SyntheticActor,), {"packets": packets}),
+            "ActorShell": type("Actor", (SyntheticActor,), pace),
         }
         with mock.patch.multiple(fleet, **shells):
             status = qfleet.train(WORK, settings, out=Path(scratch) / "run", progress=False)
@@ -61,6 +63,7 @@ def main() -> None:
     parser.add_argument("--update-ms", type=float, nargs="+", default=[2.0], help="(2)")
     parser.add_argument("--seconds", type=count, default=40, help="that are measured (40)")
     parser.add_argument("--actors", type=count, default=2, help="synthetic ones (2)")
+    parser.add_argument("--actor-steps", type=float, default=math.inf, help="a second (no limit)")
     parser.add_argument(
         "--set", action="append", default=[], metavar="KEY=VALUE", help="an override; repeatable"
     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from qfleet.fleets.on_ray.shells import ActorShell, LearnerShell
 from qfleet_actors.exploration import Explorer
-from qfleet_core.records import ActorReport
+from qfleet_core.records import ActorReport, Packet
 from qfleet_core.sizing import GB, cache_slots
 
 
@@ -77,15 +77,22 @@ class StandInLearner(LearnerShell):
 
 
 class SyntheticActor(ActorShell):
-    """Sends recorded packets as fast as the gate admits them, and fetches all new weights."""
+    """Sends recorded packets, sleeping where it would play, and fetches all new weights."""
 
     packets: list
+    steps_per_second: float
 
     def start(self, plan, code, index: int, life) -> None:
         numbers, packets = itertools.count(1), itertools.cycle(self.packets)
+
+        def step() -> Packet:
+            packet = replace(next(packets), sender=index, sequence=next(numbers))
+            time.sleep(len(packet.transitions) / self.steps_per_second)
+            return packet
+
         self._actor = SimpleNamespace(
             explorer=Explorer(plan.config.exploration, 1, np.random.default_rng(index)),
-            step=lambda: replace(next(packets), sender=index, sequence=next(numbers)),
+            step=step,
             report=lambda: ActorReport(index, [], 0.0, 0.0, steps=1, packets=1),
             load=lambda _: None,
             close=lambda: None,

@@ -1,6 +1,8 @@
-"""The learner's and the replay's shells by hand, with stand-ins for Ray's calls."""
+"""The roles' shells by hand, with stand-ins for Ray's calls."""
 
 import asyncio
+import itertools
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
 
@@ -11,7 +13,7 @@ from acting import packets, set_up, started_actor
 from late_device import LateDevice
 from qfleet.capacity.plan import Plan
 from qfleet.fleets.on_ray import replay_shell, shells
-from qfleet.fleets.on_ray.replay_shell import Grant, Published, ReplayShell
+from qfleet.fleets.on_ray.replay_shell import Grant, Published, Receipt, ReplayShell
 from qfleet_core.records import CacheState
 from storing import ROOMY, Path, numbered_packet
 
@@ -103,3 +105,74 @@ def test_a_receipt_names_any_weights_but_the_actors_own():
         return bool((await shard.insert(numbered_packet(0, [4]), loaded)).weights)
 
     assert [asyncio.run(named(each)) for each in (None, b"old", b"new")] == [True, True, False]
+
+
+def lags_in_packets(actors, dying=0):
+    """For each packet, how many came in between its start and its admission."""
+
+    async def run():
+        shard, lags, played = await opened(), [], set()
+
+        async def act(sender):
+            for sequence in itertools.count(1):
+                began, packet = shard._gate.env_steps, numbered_packet(0, [12], sequence=sequence)
+                await asyncio.sleep(0)
+                receipt = await shard.insert(replace(packet, sender=sender))
+                lags.append((receipt.env_steps - began) // 12 - 1)
+                played.add((sender, len(lags) > 3 * actors))
+                if receipt.crowded:
+                    await shard.turn(None)
+                if sender < dying:
+                    return
+
+        tasks = [asyncio.create_task(act(sender)) for sender in range(actors)]
+        while len(lags) < 6 * actors:
+            await asyncio.sleep(0.001)
+            await asyncio.wait_for(shard.grant(NO_CACHE), 10)
+        for task in tasks:
+            task.cancel()
+        return lags, {sender for sender, late in played if late}
+
+    return asyncio.run(run())
+
+
+def test_spare_actors_take_turns_so_that_their_packets_are_fresh():
+    lags, playing = lags_in_packets(16)
+    assert max(lags[:16]) == 15
+    assert max(lags[48:]) <= 3
+    assert playing == set(range(16))
+
+
+def test_turns_that_die_with_their_actors_are_given_again(monkeypatch):
+    monkeypatch.setattr(replay_shell, "_GATHER_SECONDS", 0.002)
+    assert lags_in_packets(16, dying=12)[1] == {12, 13, 14, 15}
+
+
+@pytest.mark.parametrize(
+    ("crowded", "wanted"),
+    [
+        (False, "play insert play load insert play load insert"),
+        (True, "play insert play load insert turn load play insert turn load play"),
+    ],
+)
+def test_an_actor_plays_ahead_unless_it_must_wait_for_a_turn(monkeypatch, crowded, wanted):
+    log, shell, ids = [], shells.ActorShell(), itertools.count()
+
+    def logged(word, result):
+        return lambda *_: (log.append(word), result())[1]
+
+    def receipt():
+        name = bytes([next(ids) % 256])
+        return Receipt(4, crowded, 0, Published(0, SimpleNamespace(binary=lambda: name)))
+
+    shard = mock.Mock()
+    shard.insert.remote, shard.turn.remote = logged("insert", receipt), logged("turn", receipt)
+    shell._actor, shell._index, shell._heard = mock.Mock(), 0, print
+    shell._actor.explorer.env_steps, shell._loaded = 0, b"first"
+    shell._actor.step = logged("play", lambda: numbered_packet(0, [4]))
+    shell._actor.load = logged("load", list)
+    monkeypatch.setattr(shells, "_get", lambda call: call)
+    monkeypatch.setattr(shells, "_arrived", lambda *_: True)
+    monkeypatch.setattr(shells, "time", SimpleNamespace(monotonic=lambda: len(log) / 1e6))
+    shell.work(shells.ActorOrders(len(wanted.split()) / 1e6, [shard], None, 0, 0, 1))
+    assert " ".join(log) == wanted

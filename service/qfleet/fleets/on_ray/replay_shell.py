@@ -3,11 +3,11 @@
 import asyncio
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from qfleet.capacity.plan import Plan
+from qfleet.fleets.on_ray.turns import Turns
 from qfleet.ray_internals import Lender
 from qfleet_core.records import (
     CacheState,
@@ -50,6 +50,8 @@ class Receipt(NamedTuple):
     """The answer to an insert, which brings an actor up to date at no extra call."""
 
     admitted: int
+    crowded: bool
+    """There are actors to spare, so this one should wait for a turn."""
     env_steps: int
     weights: Published | None
     """Unless the actor has them."""
@@ -71,6 +73,7 @@ class ReplayShell:
         self._weights: Published | None = None
         self._line = asyncio.Lock()
         """Inserts pass the gate in order of arrival, and only the first in line is ever woken."""
+        self._in_line, self._turns = 0, Turns()
         self._changed = asyncio.Event()
         self._lender = Lender(returned_within=16 * plan.config.shards)
         self._files: Iterator[ReplayFile] = iter(())
@@ -98,24 +101,28 @@ class ReplayShell:
         self, transitions: int, weights_version: int, loaded: bytes | None = None
     ) -> Receipt:
         """`loaded` is the id of the actor's weights. Ray's accounts make each reference costly."""
+        waits = bool(self._in_line) or not self._gate.may_insert
+        self._in_line += 1
         async with self._line:
             while not self._gate.may_insert:
                 await self._change()
             admitted = self._gate.admit(transitions, weights_version)
+        self._in_line -= 1
         self._changed.set()
-        news = self._weights if self._weights and self._weights.id != loaded else None
-        return Receipt(admitted, self._gate.env_steps, news)
+        crowded = bool(self._in_line or self._turns)
+        self._turns.admitted(waits, others_wait=bool(self._in_line))
+        return self._receipt(admitted, crowded, loaded)
+
+    async def turn(self, loaded: bytes | None) -> Receipt:
+        await self._turns.wait()
+        return self._receipt(0, True, loaded)
 
     async def grant(self, caches: list[CacheState]) -> Grant | None:
         """Waits until a batch has been earned. None means that no more will be."""
         gate, others = self._gate, self._shards[1:]
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_GATHER_SECONDS):
-                while gate.may_insert:
-                    await self._change()
         while not gate.exhausted:
+            await self._gather()
             if not gate.may_draw:
-                await self._change()
                 continue
             masses = await asyncio.gather(*(shard.mass.remote() for shard in others))
             masses.insert(0, self._replay.mass)
@@ -162,6 +169,18 @@ class ReplayShell:
 
     async def next_file(self) -> ReplayFile | None:
         return await asyncio.to_thread(next, self._files, None)
+
+    def _receipt(self, admitted: int, crowded: bool, loaded: bytes | None) -> Receipt:
+        news = self._weights if self._weights and self._weights.id != loaded else None
+        return Receipt(admitted, crowded, self._gate.env_steps, news)
+
+    async def _gather(self) -> None:
+        try:
+            async with asyncio.timeout(_GATHER_SECONDS):
+                while self._gate.may_insert:
+                    await self._change()
+        except TimeoutError:
+            self._turns.fell_short()
 
     async def _change(self) -> None:
         self._changed.clear()

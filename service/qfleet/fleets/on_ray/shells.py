@@ -35,6 +35,9 @@ from qfleet_core.records import (
     Weights,
 )
 
+_LOOK_SECONDS = 0.02
+"""How often an actor that is playing looks for its receipt, which may name newer weights."""
+
 _get = partial(fetch, timeout=20.0, failing=RuntimeError)
 """If the other role has died, the supervisor will notice, and send its successor."""
 
@@ -101,7 +104,7 @@ class ActorOrders(NamedTuple):
 
 
 class ActorShell:
-    """Builds one packet while the last is on its way, and waits before sending another."""
+    """Builds one packet while the last is on its way, unless actors are taking turns."""
 
     def __init__(self) -> None:
         self._shards: list[Any] = []
@@ -109,7 +112,10 @@ class ActorShell:
         """The id of the weights in use. Their reference would keep them in the object store."""
         self._unsent: Packet | None = None
         self._sent: Packet | None = None
+        """Until it is known to have arrived."""
         self._receipt: Any = None
+        """The call that is out: an insert, or a wait for a turn."""
+        self._crowded, self._look_at = False, 0.0
 
     def start(self, plan: Plan, code: UserCode, index: int, life: tuple[int, ...]) -> None:
         with lasting():
@@ -136,9 +142,15 @@ class ActorShell:
             if self._sent and self._receipt is None:
                 self._send(self._sent)
             while time.monotonic() < deadline:
-                self._unsent = self._unsent or self._actor.step()
-                if self._unsent and (not self._sent or _arrived(self._receipt, deadline)):
-                    self._exchange(self._unsent)
+                if self._receipt and (self._unsent or self._crowded):
+                    self._hear(deadline)
+                elif self._receipt and time.monotonic() >= self._look_at:
+                    self._hear(0)
+                elif self._unsent:
+                    self._send(self._unsent)
+                    self._unsent = None
+                else:
+                    self._unsent = self._actor.step()
         except RoleLostError:
             _rest_until(deadline)
         return self._heard(self._actor.report())
@@ -147,18 +159,25 @@ class ActorShell:
         self._actor.close()
         return self._heard()
 
-    def _exchange(self, packet: Packet) -> None:
+    def _hear(self, deadline: float) -> None:
+        self._look_at = time.monotonic() + _LOOK_SECONDS
+        if not _arrived(self._receipt, deadline):
+            return
         call, self._receipt = self._receipt, None
-        receipt: Receipt | None = call and _get(call)
-        self._send(packet)
-        self._unsent = None
-        if receipt:
-            self._actor.explorer.env_steps = receipt.env_steps
+        receipt: Receipt | None = _get(call)
+        inserted, self._sent = self._sent, None
+        if not receipt:
+            return
+        self._crowded, self._actor.explorer.env_steps = receipt.crowded, receipt.env_steps
+        if inserted and receipt.crowded and not self._unsent:
+            self._receipt = self._shards[0].turn.remote(self._loaded)
+        else:
             self._load(receipt.weights)
 
     def _send(self, packet: Packet) -> None:
         shard = self._shards[(self._index + packet.sequence) % len(self._shards)]
         self._sent, self._receipt = packet, shard.insert.remote(packet, self._loaded)
+        self._look_at = time.monotonic() + _LOOK_SECONDS
 
     def _load(self, weights: Published | None) -> None:
         # Not "newer than": a restored learner's weights are older, and must arrive all the same.
