@@ -72,7 +72,7 @@ def priorities_sent(config, spec, dtype, monkeypatch):
     monkeypatch.setattr(actor, "acting_dtype", lambda _: dtype)
     with closing(actor.Actor(config, spec, 0, ())) as acting:
         acting.load(Learner(config, spec).weights())
-        return np.concatenate([packet.priorities for packet in packets(acting, 24)])
+        return np.concatenate([packet.priorities for packet in packets(acting, 40)])
 
 
 @pytest.mark.parametrize(
