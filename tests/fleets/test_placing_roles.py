@@ -57,8 +57,13 @@ def slowed(monkeypatch, tmp_path):
     file = tmp_path / "role"
     shells = {"actors": "ActorShell", "learner": "LearnerShell", "replay": "ReplayShell"}
     for role, name in shells.items():
-        begin = {"__init__": lambda _, role=role: slow_down(role, file)}
-        monkeypatch.setattr(fleet, name, type(name, (getattr(fleet, name),), begin))
+        shell = getattr(fleet, name)
+
+        def begin(self, role=role, shell=shell):
+            shell.__init__(self)
+            slow_down(role, file)
+
+        monkeypatch.setattr(fleet, name, type(name, (shell,), {"__init__": begin}))
     return file
 
 
