@@ -20,7 +20,7 @@ import numpy as np
 import qfleet
 from data_path import random_packets
 from feeding_parts import StandInLearner, SyntheticActor
-from measuring import count, importable_by_workers, options_parser, print_table
+from measuring import add_set_option, count, importable_by_workers, options_parser, print_table
 from qfleet.fleets.on_ray import fleet
 from qfleet.settings.sources import load_config
 
@@ -64,9 +64,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=count, default=40, help="that are measured (40)")
     parser.add_argument("--actors", type=count, default=2, help="synthetic ones (2)")
     parser.add_argument("--actor-steps", type=float, default=math.inf, help="a second (no limit)")
-    parser.add_argument(
-        "--set", action="append", default=[], metavar="KEY=VALUE", help="an override; repeatable"
-    )
+    add_set_option(parser)
     parser.add_argument("--json", action="store_true", help="print a line for each device")
     options = parser.parse_args()
     importable_by_workers()

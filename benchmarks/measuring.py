@@ -37,6 +37,12 @@ def add_peers_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_set_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="an override; repeatable"
+    )
+
+
 def importable_by_workers() -> None:
     """Lets the workers of a Ray that is started later import stand-ins from this folder."""
     folders = [str(PEERS.parent), os.getenv("PYTHONPATH")]

@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import mean, median
 from typing import NamedTuple
 
-from measuring import count, options_parser, print_table, run_qfleet
+from measuring import add_set_option, count, options_parser, print_table, run_qfleet
 from qfleet.runs.folder import RunFolder
 from qfleet.settings import presets
 
@@ -70,9 +70,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=count, default=5, help="how many seeds (5)")
     parser.add_argument("--first-seed", type=int, default=0, help="where they start (0)")
     parser.add_argument("--episodes", type=count, default=100, help="fresh episodes a run (100)")
-    parser.add_argument(
-        "--set", action="append", default=[], metavar="KEY=VALUE", help="an override; repeatable"
-    )
+    add_set_option(parser)
     parser.add_argument("--serial", action="store_true", help="train in one process, without Ray")
     parser.add_argument("--out", type=Path, help="keep the runs in this folder")
     options = parser.parse_args()

@@ -81,11 +81,15 @@ class Placement:
 
     def bundles(self, actors: int) -> list[Bundle]:
         """The cores and GPUs that the run reserves."""
-        selector = _keeping_off(() if self.overflow else self.gpu_nodes)
+        selector = _keeping_off(self._barred_to_actors)
         shapes = [(self.needs(role), _keeping_off(())) for role in ROLES if ROLES[role].at_home]
         shapes += [(self.needs("actor"), selector)] * actors
         bundles = (Bundle({k: n for k, n in s.items() if k != "memory"}, on) for s, on in shapes)
         return [bundle for bundle in bundles if bundle.resources]
+
+    @property
+    def _barred_to_actors(self) -> tuple[str, ...]:
+        return () if self.overflow else self.gpu_nodes
 
     @property
     def home_needs(self) -> Resources:
@@ -103,13 +107,13 @@ class Placement:
 
     def hosts(self, role: Role, nodes: list[Node]) -> list[Node]:
         """The nodes on which one more actor or evaluator could start now."""
-        barred = self.gpu_nodes if role == "actor" and not self.overflow else ()
+        barred = self._barred_to_actors if role == "actor" else ()
         needs = self.needs(role)
         return [node for node in nodes if node.id not in barred and node.fits(needs)]
 
     def cores_in_reach(self, nodes: list[Node], placed_actors: int) -> int:
         """Those that the run's actors hold or could take now, and the learner's."""
-        barred = () if self.overflow else self.gpu_nodes
+        barred = self._barred_to_actors
         free = sum(node.free.get("CPU", 0) for node in nodes if node.id not in barred)
         return int(free) + placed_actors * self.actor_cpus + bool(barred)
 
